@@ -1,0 +1,77 @@
+"""A fix as plain data. Rules build these; `dtype_lint.fixers` turns them into text."""
+
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A range as `ast` gives it: lines from 1, columns from 0 in UTF-8 bytes."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+class Wrap(NamedTuple):
+    """Put text around an expression. With no prefix, it is bracketed if it binds too loosely."""
+
+    span: Span
+    prefix: str
+    suffix: str
+
+
+class Replace(NamedTuple):
+    """Write other text in place of an expression."""
+
+    span: Span
+    text: str
+
+
+class AddKeyword(NamedTuple):
+    """Pass one more keyword argument to a call."""
+
+    span: Span
+    name: str
+    text: str
+
+
+class InsertAfter(NamedTuple):
+    """Add a simple statement after another."""
+
+    span: Span
+    text: str
+
+
+class Enclose(NamedTuple):
+    """Indent a statement under a header such as `with ...:`."""
+
+    span: Span
+    header: str
+
+
+class Define(NamedTuple):
+    """Add an import or a helper above a top-level line, once however many fixes ask for it."""
+
+    line: int
+    text: str
+
+
+Edit = Wrap | Replace | AddKeyword | InsertAfter | Enclose | Define
+
+
+class Fix(NamedTuple):
+    """Edits to one file that are applied together or not at all."""
+
+    edits: tuple[Edit, ...]
+    safe: bool
+    summary: str
+
+
+class Splice(NamedTuple):
+    """Text for a range: lines from 1, columns from 0 in characters, line ends as line feeds."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
