@@ -1,0 +1,1 @@
+"""Run models in float32 and in half precision, compare them, and name the line at fault."""
