@@ -1,0 +1,43 @@
+"""`--write-baseline` and `--prune-baseline`."""
+
+import os
+from collections.abc import Collection, Sequence
+
+from dtype_lint.baseline import Baseline
+from dtype_lint.cli.console import say
+from dtype_lint.errors import UsageError
+from dtype_lint.report.text import plural, relative_path
+from dtype_lint.runner import Runner
+from dtype_lint.settings import SettingsFinder
+
+
+def update_baselines(
+    files: Sequence[str], finder: SettingsFinder, runner: Runner, grow: bool
+) -> None:
+    """Update each file's baseline. Entries for other files and other rules stay."""
+    checked: dict[str, dict[str, Collection[str]]] = {}
+    if here := finder.for_folder(os.getcwd()).baseline:
+        checked[here] = {}
+    for file in files:
+        settings = finder.for_file(file)
+        if settings.baseline:
+            checked.setdefault(settings.baseline, {})[file] = settings.policy_for(file).codes
+    if not checked:
+        raise UsageError("name the baseline with --baseline FILE, or `baseline` in pyproject.toml")
+    baselines = [
+        Baseline(path) if grow and _is_blank(path) else Baseline.read(path) for path in checked
+    ]
+    diagnostics = runner.check(files)
+    for baseline in baselines:
+        before, codes = baseline.counts, checked[baseline.path]
+        baseline.update(codes, (each for each in diagnostics if each.path in codes), grow)
+        baseline.write()
+        after = baseline.counts
+        say(
+            f"{relative_path(baseline.path)} lists {plural(after.total(), 'finding')} "
+            f"({(after - before).total()} added, {(before - after).total()} removed)."
+        )
+
+
+def _is_blank(path: str) -> bool:
+    return not os.path.exists(path) or os.path.getsize(path) == 0

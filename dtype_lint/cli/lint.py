@@ -1,0 +1,114 @@
+"""`dtype-lint [PATH...]`: check or fix, and report."""
+
+import gc
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from dtype_lint import report
+from dtype_lint.catalogue import NOT_CHECKED
+from dtype_lint.cli import arguments
+from dtype_lint.cli.console import say, write
+from dtype_lint.diagnostics import Diagnostic
+from dtype_lint.discovery import find_files
+from dtype_lint.engine import Action
+from dtype_lint.report import summary
+from dtype_lint.report.text import location, relative_path
+from dtype_lint.runner import Outcome, Runner
+from dtype_lint.scope import build_filter
+from dtype_lint.settings import SettingsFinder
+
+
+def main(argv: Sequence[str]) -> int:
+    options = arguments.parse(argv)
+    was_enabled = gc.isenabled()
+    gc.disable()  # Syntax trees have no cycles, and scanning them would cost a quarter more.
+    try:
+        has_findings = _run(options)
+    finally:
+        if was_enabled:
+            gc.freeze()  # Or the first collection would scan everything, just before the exit.
+            gc.enable()
+    return int(has_findings and not options.exit_zero)
+
+
+def _run(options: Namespace) -> bool:
+    finder = SettingsFinder(arguments.overrides(options))
+    contents = _read_standard_input(options) if options.paths == ["-"] else {}
+    if contents:
+        files = [
+            path
+            for path in contents
+            if not (options.force_exclude and finder.for_file(path).is_excluded(path))
+        ]
+    else:
+        files = find_files(options.paths or ["."], finder, options.force_exclude)
+    runner = Runner(finder, jobs=options.jobs, cache=not options.no_cache, contents=contents)
+    if options.write_baseline or options.prune_baseline:
+        from dtype_lint.cli.baselines import update_baselines
+
+        update_baselines(files, finder, runner, grow=options.write_baseline)
+        return False
+    action = _action(options)
+    edits = action not in ("check", "find-unused") and not options.diff
+    keep = build_filter(files, finder, options.changed_since)
+    outcome = runner.run(files, action, keep=keep, write=edits and not contents)
+    if options.diff:
+        _print_diff(outcome)
+    elif edits and contents:
+        _print_source(outcome, contents)
+    else:
+        _print_report(outcome.diagnostics, options)
+    for path, warning in outcome.warnings:
+        say(f"warning: {relative_path(path)}: {warning}")
+    for line in summary.of_rewrites(outcome.rewrites, action, written=edits):
+        say(line)
+    for line in summary.of_findings(outcome.diagnostics, len(files), action):
+        say(line)
+    return bool(outcome.diagnostics or (options.diff and outcome.rewrites))
+
+
+def _action(options: Namespace) -> Action:
+    edits = options.fix or options.diff
+    if options.add_noqa:
+        return "add-noqa"
+    if options.unused_noqa:
+        return "remove-unused" if edits else "find-unused"
+    if edits:
+        return "fix-unsafe" if options.unsafe_fixes else "fix"
+    return "check"
+
+
+def _read_standard_input(options: Namespace) -> dict[str, bytes]:
+    data = sys.stdin.buffer.read() if sys.stdin else b""
+    return {os.path.abspath(options.stdin_filename or "-"): data}
+
+
+def _print_report(diagnostics: list[Diagnostic], options: Namespace) -> None:
+    if options.statistics:
+        from dtype_lint.report import statistics
+
+        write(statistics.render(diagnostics, as_json=options.output_format == "json"))
+    else:
+        write(report.render(options.output_format, diagnostics))
+
+
+def _print_diff(outcome: Outcome) -> None:
+    from dtype_lint.report.diff import unified
+
+    for path, rewrite in sorted(outcome.rewrites.items()):
+        write(unified(path, rewrite.old, rewrite.new))
+    _say_each([each for each in outcome.diagnostics if each.code == NOT_CHECKED])
+
+
+def _print_source(outcome: Outcome, contents: dict[str, bytes]) -> None:
+    """An editor replaces its buffer with this, so it is printed even if nothing was fixed."""
+    for path, data in contents.items():
+        write(outcome.rewrites[path].new if path in outcome.rewrites else data)
+    _say_each(outcome.diagnostics)
+
+
+def _say_each(diagnostics: list[Diagnostic]) -> None:
+    for each in diagnostics:
+        say(f"{location(each)}: {each.code} {each.message}")

@@ -1,0 +1,309 @@
+"""Check or fix one file in memory. Nothing here writes, and nothing raises for a bad file."""
+
+import ast
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from dtype_lint.catalogue import NOT_CHECKED
+from dtype_lint.diagnostics import UNUSED_SUPPRESSION, Diagnostic, Place, Safety, generated_from
+from dtype_lint.edits import Fix, Splice
+from dtype_lint.findings import Finding, Related
+from dtype_lint.loading import load_source
+from dtype_lint.settings import Policy
+from dtype_lint.sources import Source, SourceError
+
+if TYPE_CHECKING:
+    from dtype_lint.checker import Checker
+
+Action = Literal["check", "fix", "fix-unsafe", "add-noqa", "find-unused", "remove-unused"]
+Spot = tuple[str, int | None, int]  # A diagnostic's code, cell and line.
+
+_MAX_PASSES = 50
+_MAX_EXCERPT = 2000
+
+
+class Job(NamedTuple):
+    """What to do with the file at an absolute path."""
+
+    path: str
+    policy: Policy
+    action: Action = "check"
+    data: bytes | None = None  # Stands in for the file's content.
+    excused: frozenset[Spot] = frozenset()  # Findings that are neither edited nor reported.
+
+
+class Rewrite(NamedTuple):
+    """A file's new content, which parses and has not been written."""
+
+    old: bytes
+    new: bytes
+    counts: Counter[str]  # The findings that it deals with, by code.
+    diagnostics_before: list[Diagnostic]
+    generated_from: str | None
+
+
+class Result(NamedTuple):
+    """With a rewrite, `diagnostics` is what remains after it."""
+
+    path: str
+    diagnostics: list[Diagnostic]
+    dependencies: frozenset[str] = frozenset()
+    rewrite: Rewrite | None = None
+    warnings: tuple[str, ...] = ()
+    repeatable: bool = True  # False after a failure that the file's content does not explain.
+
+
+class Engine:
+    """Runs jobs one after another. It remembers imported modules, so make a new one after edits."""
+
+    def __init__(self) -> None:
+        self._checker: Checker | None = None
+        self._dependencies: set[str] = set()
+        self._warnings: list[str] = []
+
+    def run(self, job: Job) -> Result:
+        self._dependencies, self._warnings = set(), []
+        source = None
+        try:
+            source = load_source(job.path, job.data)
+            diagnostics, rewrite = self._act(job, source)
+        except SourceError as error:
+            return not_checked(job, error, source)
+        except Exception as error:
+            return not_checked(job, SourceError(explain_failure(error)), source)
+        dependencies = frozenset(self._dependencies)
+        return Result(job.path, diagnostics, dependencies, rewrite, tuple(self._warnings))
+
+    def findings(
+        self, source: Source, policy: Policy, tree: ast.Module | None = None, *, noqa: bool = True
+    ) -> list[Finding]:
+        """Return the findings that are selected and not suppressed, placed in `source.text`."""
+        findings = [
+            _with_configured_safety(finding, policy)
+            for finding in self._analyse(source, policy, tree)
+            if finding.level != "note" or finding.code in policy.named_codes
+        ]
+        if not findings:
+            return findings
+        from dtype_lint.suppression import Suppressions
+
+        suppressions = Suppressions(source.text, noqa=noqa)
+        return [each for each in findings if not suppressions.hides(each.code, each.line)]
+
+    def _analyse(self, source: Source, policy: Policy, tree: ast.Module | None) -> list[Finding]:
+        if self._checker is None:
+            from dtype_lint.checker import Checker
+
+            self._checker = Checker()
+        checked = self._checker.check(
+            source.path, source.text, tree or source.parse(), policy.codes, policy.target_dtypes
+        )
+        self._dependencies |= checked.dependencies
+        return checked.findings
+
+    def _act(self, job: Job, source: Source) -> tuple[list[Diagnostic], Rewrite | None]:
+        if job.action in ("find-unused", "remove-unused"):
+            return self._unused(job, source)
+        findings = self.findings(source, job.policy)
+        excused = {
+            (each.code, each.line)
+            for each in findings
+            if (each.code, *source.locate(each.line)) in job.excused
+        }
+        findings = [each for each in findings if (each.code, each.line) not in excused]
+        before = describe(source, findings)
+        edited, counts = source, Counter[str]()
+        if job.action == "add-noqa" and findings:
+            from dtype_lint.suppression_edits import additions
+
+            edited = source.apply(list(additions(source, findings)))
+            edited.parse()
+            counts, findings = Counter(each.code for each in findings), []
+        elif job.action != "check":
+            edited, findings, counts = self._fix(job, source, findings, excused)
+        if edited.data == source.data:
+            return before, None
+        rewrite = Rewrite(source.data, edited.data, counts, before, generated_from(source.text))
+        return describe(edited, findings), rewrite
+
+    def _fix(
+        self, job: Job, source: Source, findings: list[Finding], excused: set[tuple[str, int]]
+    ) -> tuple[Source, list[Finding], Counter[str]]:
+        """Apply fixes and check again until none applies. Fixes that overlap wait for a pass."""
+        original = source, findings, Counter[str]()
+        counts = Counter[str]()
+        for _ in range(_MAX_PASSES):
+            fixable = [f for f in findings if f.fix and (f.fix.safe or job.action == "fix-unsafe")]
+            step = self._apply_sound_fixes(source, fixable) if fixable else None
+            if step is None:
+                return source, findings, counts
+            source = step.source
+            counts.update(each.code for each in fixable if each.fix in step.applied)
+            excused = {(code, _moved(line, step.splices)) for code, line in excused}
+            findings = self.findings(source, job.policy, step.tree)
+            findings = [each for each in findings if (each.code, each.line) not in excused]
+        self._warnings.append(f"left as it was: its fixes did not settle in {_MAX_PASSES} passes")
+        return original
+
+    def _apply_sound_fixes(self, source: Source, fixable: list[Finding]) -> "_Step | None":
+        try:
+            return _apply(source, fixable)
+        except Exception:
+            # One bad fix must not cost the others: find it by trying each alone.
+            sound = [each for each in fixable if self._attempt(source, [each])]
+            return self._attempt(source, sound) if sound else None
+
+    def _attempt(self, source: Source, fixable: list[Finding]) -> "_Step | None":
+        try:
+            return _apply(source, fixable)
+        except Exception as error:
+            warning = f"a fix for {fixable[0].code} was not applied: {explain_failure(error)}"
+            if warning not in self._warnings:
+                self._warnings.append(warning)
+            return None
+
+    def _unused(self, job: Job, source: Source) -> tuple[list[Diagnostic], Rewrite | None]:
+        from dtype_lint.catalogue import RULES
+        from dtype_lint.suppression import Suppressions
+        from dtype_lint.suppression_edits import find_unused, removal
+
+        tree = source.parse()
+        suppressions = Suppressions(source.text)
+        if not suppressions.directives:
+            return [], None
+        # A comment is needed as long as any selection of rules would report its line.
+        findings = self._analyse(source, Policy(tuple(RULES), ()), tree)
+        unused = list(find_unused(suppressions, findings))
+        before = describe(source, [each.as_finding(source.path) for each in unused])
+        if job.action == "find-unused" or not unused:
+            return before, None
+        edited = source.apply(removal(source, unused))
+        edited.parse()
+        counts = Counter({UNUSED_SUPPRESSION.code: len(unused)})
+        return [], Rewrite(source.data, edited.data, counts, before, generated_from(source.text))
+
+
+class _Step(NamedTuple):
+    source: Source
+    tree: ast.Module
+    splices: Sequence[Splice]
+    applied: set[Fix]
+
+
+def _apply(source: Source, fixable: list[Finding]) -> _Step | None:
+    from dtype_lint.fixers import plan
+
+    planned = plan(source.text, [each.fix for each in fixable if each.fix])
+    edited = source.apply(planned.splices)
+    if edited.data == source.data:
+        return None
+    try:
+        tree = edited.parse()
+    except SourceError as error:
+        raise SourceError(f"the result would not parse ({error})") from None
+    return _Step(edited, tree, planned.splices, set(planned.applied))
+
+
+def _moved(line: int, splices: Iterable[Splice]) -> int:
+    """Return where the start of a line is after the splices."""
+    return line + sum(
+        splice.text.count("\n") - (splice.end_line - splice.line)
+        for splice in splices
+        if (splice.end_line, splice.end_column) <= (line, 0)
+    )
+
+
+def _with_configured_safety(finding: Finding, policy: Policy) -> Finding:
+    if finding.fix is None or finding.code in policy.unfixable:
+        return finding._replace(fix=None)
+    if finding.code in policy.unsafe_fixes:
+        return finding._replace(fix=finding.fix._replace(safe=False))
+    if finding.code in policy.safe_fixes:
+        return finding._replace(fix=finding.fix._replace(safe=True))
+    return finding
+
+
+def describe(source: Source, findings: Sequence[Finding]) -> list[Diagnostic]:
+    """Place findings as the user knows their file, and attach the lines that they point at."""
+    if not findings:
+        return []
+    sources: dict[str, Source] = {source.path: source}
+    origin = generated_from(source.text)
+
+    def place(related: Related) -> Place:
+        if related.path not in sources:
+            sources[related.path] = _load_or_empty(related.path)
+        other = sources[related.path]
+        cell, line = other.locate(related.line)
+        excerpt = other.line(related.line)[:_MAX_EXCERPT]
+        return Place(
+            related.path, line, cell, other.file_line(related.line), related.message, excerpt
+        )
+
+    diagnostics = []
+    for finding in findings:
+        cell, line = source.locate(finding.line)
+        safety: Safety = "safe" if finding.fix and finding.fix.safe else "unsafe"
+        diagnostics.append(
+            Diagnostic(
+                path=source.path,
+                cell=cell,
+                line=line,
+                column=finding.column,
+                end_line=line + finding.end_line - finding.line,
+                end_column=finding.end_column,
+                code=finding.code,
+                level=finding.level,
+                message=finding.message,
+                file_line=source.file_line(finding.line),
+                source=source.line(finding.line)[:_MAX_EXCERPT],
+                related=tuple(map(place, finding.related)),
+                fix=safety if finding.fix else None,
+                fix_summary=finding.fix.summary if finding.fix else "",
+                generated_from=origin,
+            )
+        )
+    return diagnostics
+
+
+def _load_or_empty(path: str) -> Source:
+    try:
+        return load_source(path)
+    except SourceError:
+        return Source(path, b"", "")
+
+
+def not_checked(job: Job, error: SourceError, source: Source | None = None) -> Result:
+    """Report a file that could not be handled, unless that is switched off for it."""
+    line, column = error.line, error.column
+    finding = Finding(NOT_CHECKED, "error", str(error), job.path, line, column, line, column + 1)
+    shown = NOT_CHECKED in job.policy.codes
+    if source is not None and shown:
+        from dtype_lint.suppression import Suppressions
+
+        shown = not Suppressions(source.text).hides(NOT_CHECKED, line)
+    diagnostics = describe(source or Source(job.path, b"", ""), [finding] if shown else [])
+    kept = [each for each in diagnostics if (each.code, each.cell, each.line) not in job.excused]
+    return Result(job.path, kept, repeatable=False)
+
+
+def explain_failure(error: Exception) -> str:
+    """Name the limit that was reached, or describe a bug of ours well enough for a report."""
+    if isinstance(error, SourceError):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "the code is nested past the limit of the analysis"
+    if isinstance(error, MemoryError):
+        return "there was not enough memory to analyse the file"
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    where = ""
+    if trace is not None:
+        where = f" at {os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}"
+    detail = " ".join(str(error).split())[:200]
+    return (
+        f"internal error in dtype-lint, please report it: {type(error).__name__}{where}: {detail}"
+    )

@@ -1,0 +1,14 @@
+"""The output formats, one to a module."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from dtype_lint.diagnostics import Diagnostic
+
+FORMATS = ("full", "concise", "json", "github", "sarif")
+
+
+def render(output_format: str, diagnostics: Sequence[Diagnostic]) -> str:
+    """Return the whole report, importing only the format that was asked for."""
+    text: str = import_module(f"{__name__}.{output_format}").render(diagnostics)
+    return text

@@ -1,0 +1,86 @@
+"""Workflow commands that GitHub Actions shows as annotations."""
+
+import os
+from collections.abc import Sequence
+
+from dtype_lint.diagnostics import Diagnostic
+from dtype_lint.findings import Level
+from dtype_lint.report.text import fix_hint, generated_hint, location, relative_path
+
+_COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
+_MAX_MESSAGE = 4096
+
+
+def escape_data(text: str) -> str:
+    # The runner has no escape for "##[", which it reads as a command anywhere in a line.
+    text = text.replace("%", "%25").replace("##[", "## [")
+    return text.replace("\r", "%0D").replace("\n", "%0A")
+
+
+def escape_property(text: str) -> str:
+    return escape_data(text).replace(":", "%3A").replace(",", "%2C")
+
+
+def workspace(path: str) -> str | None:
+    """Return the folder that GitHub takes `path` to be relative to, if it holds that path."""
+    folder = os.environ.get("GITHUB_WORKSPACE", "")
+    for spelling in (folder, os.path.realpath(folder)) if folder else ():
+        if os.path.abspath(path).startswith(os.path.join(spelling, "")):
+            return spelling
+    return None
+
+
+def workspace_path(path: str) -> str:
+    return relative_path(path, workspace(path))
+
+
+def annotation(
+    level: Level,
+    message: str,
+    *,
+    title: str,
+    path: str | None = None,
+    line: int | None = None,
+    end_line: int | None = None,
+    column: int | None = None,
+    end_column: int | None = None,
+) -> str:
+    """Return one command with its line end. `path` is absolute or from the working directory."""
+    if end_line not in (None, line):
+        column = end_column = None
+    properties = {
+        "file": path and workspace_path(path),
+        "line": line,
+        "endLine": end_line,
+        "col": column,
+        "endColumn": end_column,
+        "title": title,
+    }
+    listed = ",".join(f"{k}={escape_property(str(v))}" for k, v in properties.items() if v)
+    return f"::{_COMMANDS[level]} {listed}::{escape_data(message[:_MAX_MESSAGE])}\n"
+
+
+def render(diagnostics: Sequence[Diagnostic]) -> str:
+    return "".join(map(_annotate, diagnostics))
+
+
+def _annotate(diagnostic: Diagnostic) -> str:
+    start = workspace(diagnostic.path)
+    # The log shows only the message, so that names the place too.
+    lines = [f"{location(diagnostic, start)}: {diagnostic.code} {diagnostic.message}"]
+    lines += [f"{location(place, start)}: {place.message}" for place in diagnostic.related[:3]]
+    if diagnostic.fix:
+        lines.append(f"fix: {fix_hint(diagnostic)}")
+    if diagnostic.generated_from is not None:
+        lines.append(generated_hint(diagnostic.generated_from))
+    in_cell = diagnostic.cell is not None  # Its columns are not those of the JSON on disk.
+    return annotation(
+        diagnostic.level,
+        "\n".join(lines),
+        title=f"{diagnostic.code} {diagnostic.rule.name}",
+        path=diagnostic.path,
+        line=diagnostic.file_line,
+        end_line=diagnostic.file_line if in_cell else diagnostic.end_line,
+        column=None if in_cell else diagnostic.column,
+        end_column=None if in_cell else diagnostic.end_column,
+    )

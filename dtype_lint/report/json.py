@@ -1,0 +1,32 @@
+"""A JSON list of findings. Its fields are a promise: add to them, and never change one."""
+
+import json
+from collections.abc import Sequence
+
+from dtype_lint.diagnostics import Diagnostic
+from dtype_lint.report.text import relative_path
+
+
+def render(diagnostics: Sequence[Diagnostic]) -> str:
+    return json.dumps([_record(each) for each in diagnostics], indent=2) + "\n"
+
+
+def _record(diagnostic: Diagnostic) -> dict[str, object]:
+    return {
+        "code": diagnostic.code,
+        "name": diagnostic.rule.name,
+        "level": diagnostic.level,
+        "message": diagnostic.message,
+        "path": relative_path(diagnostic.path),
+        "line": diagnostic.line,
+        "column": diagnostic.column,
+        "end_line": diagnostic.end_line,
+        "end_column": diagnostic.end_column,
+        "cell": diagnostic.cell,
+        "related": [
+            {"path": relative_path(place.path), "line": place.line, "message": place.message}
+            | ({} if place.cell is None else {"cell": place.cell})
+            for place in diagnostic.related
+        ],
+        "fix": diagnostic.fix,
+    }
