@@ -42,6 +42,7 @@ class Rewrite(NamedTuple):
     counts: Counter[str]  # The findings that it deals with, by code.
     diagnostics_before: list[Diagnostic]
     generated_from: str | None
+    unsafe: bool = False  # Whether a fix that may change float32 results is among them.
 
 
 class Result(NamedTuple):
@@ -114,33 +115,36 @@ class Engine:
         }
         findings = [each for each in findings if (each.code, each.line) not in excused]
         before = describe(source, findings)
-        edited, counts = source, Counter[str]()
+        edited, handled = source, list[Finding]()
         if job.action == "add-noqa" and findings:
             from dtype_lint.suppression_edits import additions
 
             edited = source.apply(list(additions(source, findings)))
             edited.parse()
-            counts, findings = Counter(each.code for each in findings), []
+            handled, findings = findings, []
         elif job.action != "check":
-            edited, findings, counts = self._fix(job, source, findings, excused)
+            edited, findings, handled = self._fix(job, source, findings, excused)
         if edited.data == source.data:
             return before, None
-        rewrite = Rewrite(source.data, edited.data, counts, before, generated_from(source.text))
+        counts = Counter(each.code for each in handled)
+        unsafe = any(each.fix and not each.fix.safe for each in handled)
+        origin = generated_from(source.text)
+        rewrite = Rewrite(source.data, edited.data, counts, before, origin, unsafe)
         return describe(edited, findings), rewrite
 
     def _fix(
         self, job: Job, source: Source, findings: list[Finding], excused: set[tuple[str, int]]
-    ) -> tuple[Source, list[Finding], Counter[str]]:
-        """Apply fixes and check again until none applies. Fixes that overlap wait for a pass."""
-        original = source, findings, Counter[str]()
-        counts = Counter[str]()
+    ) -> tuple[Source, list[Finding], list[Finding]]:
+        """Fix and check again until nothing applies. Return the source, what is left and done."""
+        original = source, findings, list[Finding]()
+        fixed: list[Finding] = []
         for _ in range(_MAX_PASSES):
             fixable = [f for f in findings if f.fix and (f.fix.safe or job.action == "fix-unsafe")]
             step = self._apply_sound_fixes(source, fixable) if fixable else None
             if step is None:
-                return source, findings, counts
+                return source, findings, fixed
             source = step.source
-            counts.update(each.code for each in fixable if each.fix in step.applied)
+            fixed += [each for each in fixable if each.fix in step.applied]
             excused = {(code, _moved(line, step.splices)) for code, line in excused}
             findings = self.findings(source, job.policy, step.tree)
             findings = [each for each in findings if (each.code, each.line) not in excused]

@@ -150,7 +150,8 @@ def _commit(result: Result, outcome: Outcome, write: bool) -> Result:
             outcome.warnings.append((result.path, f"not changed: {error}"))
             return result._replace(diagnostics=rewrite.diagnostics_before, rewrite=None)
     if earlier := outcome.rewrites.get(result.path):
-        rewrite = earlier._replace(new=rewrite.new, counts=earlier.counts + rewrite.counts)
+        counts, unsafe = earlier.counts + rewrite.counts, earlier.unsafe or rewrite.unsafe
+        rewrite = earlier._replace(new=rewrite.new, counts=counts, unsafe=unsafe)
     outcome.rewrites[result.path] = rewrite
     return result
 

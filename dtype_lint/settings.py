@@ -67,6 +67,17 @@ class Settings(NamedTuple):
                 codes = tuple(code for code in codes if code not in ignored)
         return self.policy._replace(codes=codes)
 
+    def located_targets(self) -> list[str]:
+        """Return the verify targets, with their files as seen from the working directory."""
+        targets = []
+        for target in self.verify_targets:
+            scheme, path, member = re.split(r"^(hf:|)(.*?)(:\w+|)$", target, flags=re.DOTALL)[1:4]
+            located = os.path.join(self.root, path)
+            if path.endswith(".py") or (scheme and os.path.isdir(located)):
+                target = scheme + os.path.relpath(located) + member
+            targets.append(target)
+        return targets
+
     def is_excluded(self, path: str, is_folder: bool = False) -> bool:
         return any(patterns.verdict(path, is_folder) for patterns in self.excludes)
 

@@ -2,6 +2,7 @@
 
 import ast
 import codecs
+import contextlib
 import os
 import re
 import stat
@@ -16,10 +17,9 @@ from dtype_lint.edits import Splice
 MAX_SOURCE_BYTES = 5_000_000
 # Python's default limit. With it, the parser takes about 3,000 levels and stays within the C stack.
 _PARSER_RECURSION = 1000
-_TOO_DEEP = (
-    "the code is nested past the limit of Python's parser "
-    "(about 3,000 operators, calls or elif branches in one chain)"
-)
+# No shorter text is deep enough to crash Python 3.10, whose `ast` has no limit of its own.
+_SHALLOW_CHARACTERS = 40_000
+_TOO_DEEP = "a chain of operators, calls or elifs is past the nesting limit of about 3,000 levels"
 _COOKIE = re.compile(
     rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 )
@@ -79,6 +79,8 @@ def parse_text(text: str, path: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Invalid escapes are another linter's business.
+            if sys.version_info < (3, 11) and len(text) > _SHALLOW_CHARACTERS:
+                _probe_depth(text)
             # With a real name, Python would read the file on disk to place a syntax error.
             return ast.parse(text, f"<{os.path.basename(path)}>")
     except (RecursionError, MemoryError):  # The parser reports its own stack as memory.
@@ -253,6 +255,14 @@ def _advance(line: int, column: int, text: str) -> tuple[int, int]:
 
 def _code_lines(text: str) -> list[str]:
     return [line for line in text.split("\n") if line]
+
+
+def _probe_depth(text: str) -> None:
+    """Raise `RecursionError` for a deep tree: building a symbol table does count levels."""
+    import symtable
+
+    with contextlib.suppress(SyntaxError):
+        symtable.symtable(text, "<depth>", "exec")
 
 
 def _stack_depth() -> int:

@@ -54,6 +54,11 @@ def _run(options: Namespace) -> bool:
     edits = action not in ("check", "find-unused") and not options.diff
     keep = build_filter(files, finder, options.changed_since)
     outcome = runner.run(files, action, keep=keep, write=edits and not contents)
+    failed = False
+    if options.verify:
+        from dtype_lint.cli.verification import verify_fixes
+
+        outcome, failed = verify_fixes(outcome, files, finder, runner, keep)
     if options.diff:
         _print_diff(outcome)
     elif edits and contents:
@@ -66,7 +71,7 @@ def _run(options: Namespace) -> bool:
         say(line)
     for line in summary.of_findings(outcome.diagnostics, len(files), action):
         say(line)
-    return bool(outcome.diagnostics or (options.diff and outcome.rewrites))
+    return bool(failed or outcome.diagnostics or (options.diff and outcome.rewrites))
 
 
 def _action(options: Namespace) -> Action:

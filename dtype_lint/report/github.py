@@ -60,6 +60,12 @@ def annotation(
     return f"::{_COMMANDS[level]} {listed}::{escape_data(message[:_MAX_MESSAGE])}\n"
 
 
+def message_of(command: str) -> str:
+    """Return the text that an annotation shows."""
+    text = command.removeprefix("::").partition("::")[2] or command
+    return text.replace("%0D", "\r").replace("%0A", "\n").replace("%25", "%")
+
+
 def render(diagnostics: Sequence[Diagnostic]) -> str:
     return "".join(map(_annotate, diagnostics))
 

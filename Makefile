@@ -1,0 +1,53 @@
+# `make test` and `make demo` each build their own environment in the checkout.
+# To use one that you already have, as it is: make test VENV=path/to/venv
+
+PYTHON ?= python3
+# Installed first and alone, so that no other package chooses a different build.
+TORCH := torch==2.13.0
+
+ifdef VENV
+TEST_VENV := $(VENV)
+DEMO_VENV := $(VENV)
+else
+TEST_VENV := .venv
+DEMO_VENV := .venv-demo
+TEST_SETUP := $(TEST_VENV)/.installed
+DEMO_SETUP := $(DEMO_VENV)/.installed
+endif
+
+TOOLS := .venv-tools
+IN_TEST_VENV := PATH="$(abspath $(TEST_VENV))/bin:$$PATH:$(abspath $(TOOLS))/bin"
+
+.PHONY: test lint demo actionlint clean
+
+test: lint actionlint
+	$(IN_TEST_VENV) python -m pytest -n auto --maxprocesses 4 --dist loadfile -ra $(PYTEST_ARGS)
+
+lint: $(TEST_SETUP)
+	$(IN_TEST_VENV) ruff check .
+	$(IN_TEST_VENV) ruff format --check .
+	$(IN_TEST_VENV) mypy
+
+demo: $(DEMO_SETUP)
+	@PATH="$(abspath $(DEMO_VENV))/bin:$$PATH" bash demo/run.sh
+
+# It is not a Python package. The one test that needs it says so and is skipped without it.
+actionlint:
+	@command -v actionlint >/dev/null || test -x $(TOOLS)/bin/actionlint \
+		|| micromamba create -q -y -p "$(abspath $(TOOLS))" -c conda-forge actionlint \
+		|| echo "actionlint is not installed, and micromamba could not install it"
+
+.venv/.installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet $(TORCH)
+	.venv/bin/python -m pip install --quiet -r requirements-dev.txt -e .
+	touch $@
+
+.venv-demo/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install --quiet $(TORCH)
+	.venv-demo/bin/python -m pip install --quiet -e ".[torch]"
+	touch $@
+
+clean:
+	rm -rf .venv .venv-demo $(TOOLS) build dist

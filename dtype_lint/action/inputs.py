@@ -1,0 +1,52 @@
+"""The Action's inputs, as action.yml passes them in the environment."""
+
+import os
+import shlex
+
+from dtype_lint.errors import UsageError
+from dtype_lint.selection import Choice, parse_selectors
+from dtype_lint.settings import Overrides, parse_dtypes
+
+
+def text(name: str, default: str = ".") -> str:
+    return os.environ.get("INPUT_" + name.upper().replace("-", "_"), "").strip() or default
+
+
+def flag(name: str, default: bool) -> bool:
+    value = text(name, str(default))
+    if value.lower() not in ("true", "false"):
+        raise UsageError(f"the input `{name}` must be true or false, not {value!r}")
+    return value.lower() == "true"
+
+
+def paths() -> list[str]:
+    """A line that names an existing path is taken whole, so that spaces need no quotes."""
+    found = []
+    for line in map(str.strip, text("paths").splitlines()):
+        found += [line] if os.path.lexists(line) else _words(line, "paths")
+    return found
+
+
+def verify_arguments() -> list[str] | None:
+    value = text("verify", "false")
+    if value.lower() in ("true", "false"):
+        return [] if value.lower() == "true" else None
+    return _words(value, "verify")
+
+
+def overrides() -> Overrides:
+    def selectors(name: str) -> tuple[str, ...]:
+        return parse_selectors([text(name, "")], f"the input `{name}`")
+
+    dtypes = text("target-dtype", "")
+    return Overrides(
+        Choice(selectors("select") or None, selectors("extend-select"), selectors("ignore")),
+        parse_dtypes([dtypes], "the input `target-dtype`") if dtypes else None,
+    )
+
+
+def _words(value: str, name: str) -> list[str]:
+    try:
+        return shlex.split(value)
+    except ValueError as error:
+        raise UsageError(f"cannot read the input `{name}`: {error}") from None
