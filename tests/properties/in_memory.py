@@ -1,0 +1,29 @@
+"""Lint and fix a string with every rule, through the engine that the CLI uses."""
+
+import tempfile
+from pathlib import Path
+
+from dtype_lint.catalogue import NOT_CHECKED, RULES
+from dtype_lint.diagnostics import Diagnostic
+from dtype_lint.engine import Action, Engine, Job, Result
+from dtype_lint.settings import Policy
+
+EVERY_RULE = Policy(codes=tuple(RULES), named_codes=tuple(RULES))
+
+
+def _run(text: str, action: Action) -> Result:
+    with tempfile.TemporaryDirectory() as empty:  # so that no import resolves to a real file
+        result = Engine().run(Job(str(Path(empty, "model.py")), EVERY_RULE, action, text.encode()))
+    # The engine contains crashes and drops fixes that do not parse or settle. Here they must show.
+    assert [d.message for d in result.diagnostics if d.code == NOT_CHECKED] == [], text
+    assert result.warnings == (), text
+    return result
+
+
+def check(text: str) -> list[Diagnostic]:
+    return _run(text, "check").diagnostics
+
+
+def fix(text: str, action: Action) -> str:
+    rewrite = _run(text, action).rewrite
+    return rewrite.new.decode() if rewrite else text
