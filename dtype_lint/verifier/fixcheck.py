@@ -1,7 +1,24 @@
 """`--fix --verify`: run the models in the fixed files before and after, and undo what got worse."""
 
-from collections.abc import Sequence
+import ast
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+from dtype_lint.errors import UsageError
+from dtype_lint.loading import is_notebook, load_source
+from dtype_lint.verifier.jobs import Import, Job
+from dtype_lint.verifier.options import Options, Target, parse_target
+from dtype_lint.verifier.places import shown
+from dtype_lint.verifier.processes import Workers
+from dtype_lint.verifier.progress import StatusLine
+from dtype_lint.verifier.reports.wording import place
+from dtype_lint.verifier.results import Result
+from dtype_lint.verifier.running import Run, labelled, run_job
+from dtype_lint.writing import WriteError, write_atomically
+
+_LISTING_TASK = "dtype_lint.verifier.worker.listing:list_models"
 
 
 class Change(NamedTuple):
@@ -24,4 +41,156 @@ def check_fixes(
     changes: Sequence[Change], targets: Sequence[str] = (), dtypes: Sequence[str] = ("float16",)
 ) -> Outcome:
     """Verify the models in `changes`, and `targets`. Prints a line for each on standard error."""
-    raise NotImplementedError
+    with Workers() as workers, StatusLine() as status:
+        return _FixCheck(workers, status, changes, Options(dtypes=tuple(dtypes))).run(targets)
+
+
+class _FixCheck:
+    def __init__(
+        self, workers: Workers, status: StatusLine, changes: Sequence[Change], options: Options
+    ) -> None:
+        self._workers, self._status, self._options = workers, status, options
+        self._changes = {os.path.realpath(each.path): each for each in changes}
+        self._originals = {
+            path: workers.copy(path, each.before)
+            for path, each in self._changes.items()
+            if not is_notebook(path)
+        }
+        self._undone: list[str] = []
+        self._imports: dict[str, tuple[Import, ...] | None] = {}
+
+    def run(self, configured: Sequence[str]) -> Outcome:
+        targets = [target for path in self._originals for target in self._models_in(path)]
+        found = {(each.source, each.name) for each in targets}
+        failed = False
+        for text in configured:
+            try:
+                target = parse_target(text)
+            except UsageError as error:
+                self._status.say(f"verify {text}: not run: {error}")
+                failed = True
+            else:
+                targets += [] if (target.source, target.name) in found else [target]
+        if not targets:
+            self._status.say("verify: no model was run; list one in [tool.dtype-lint.verify]")
+        standing: dict[Target, Run] = {}
+        pending = list(targets)
+        while pending:
+            target, undone = pending.pop(0), len(self._undone)
+            standing[target] = self._check(target)
+            # An undone file may be what cured a model that was checked earlier.
+            gone = set(self._undone[undone:])
+            pending += [t for t, run in standing.items() if t != target and run.imported & gone]
+        failed |= any(result.failed for run in standing.values() for result in run.results)
+        return Outcome([self._changes[path].path for path in self._undone], failed)
+
+    def _models_in(self, path: str) -> list[Target]:
+        if not _may_define_a_model(path, self._changes[path].before):
+            return []
+        file = Target(shown(path), "file", path)
+        job = Job(file, self._options, _LISTING_TASK, overlay=self._originals)
+        run = run_job(self._workers, job, labelled(self._status, file.text))
+        if not isinstance(run.value, list):
+            self._status.say(f"verify {file.text}: not run: {run.results[0].reason}")
+            return []
+        self._imports[path] = run.loaded.imports if run.loaded else None
+        return [Target(f"{file.text}:{name}", "file", path, name) for name in run.value]
+
+    def _run(self, job: Job, without: Collection[str], label: str) -> Run:
+        """Run a job with the fixes of some files left out."""
+        job = replace(job, overlay={path: self._originals[path] for path in without})
+        progress = labelled(self._status, f"{job.target.text}, {label}")
+        return run_job(self._workers, job, progress, self._imports.get(job.target.source))
+
+    def _check(self, target: Target) -> Run:
+        """Run a target before and after, undo what harms it, and return how it now stands."""
+        saved = self._workers.copy("float32", b"")
+        job = Job(target, self._options, explain=False, save_float32=saved)
+        before = self._run(job, self._originals, "before")
+        first = before.results[0]
+        if first.verdict == "not-run":
+            self._status.say(f"verify {target.text}: not run: {first.reason}")
+            return before
+        # The same arguments and inputs, even where the fix would lead to other guesses.
+        options = replace(self._options, init=first.init, inputs=first.inputs)
+        job = Job(target, options, compare_float32=saved)
+        after = self._run(job, (), "after")
+        suspects = [
+            path
+            for path in self._originals
+            if path in before.imported | after.imported and path not in self._undone
+        ]
+        note = ""
+        if after.float32_change in ("changed", "rounding"):
+            again = self._run(replace(job, explain=False), self._originals, "before, again")
+            if again.float32_change != "identical":
+                job, after.float32_change = replace(job, compare_float32=None), None
+                note = "; float32 differs from run to run, so it was not compared"
+        self._status.say(f"verify {target.text}: {_describe(before, after)}{note}")
+        if not self._harm(before, after, suspects):
+            return after
+        for path in suspects if suspects[1:] else ():
+            alone = self._run(job, set(suspects) - {path}, f"with {shown(path)} alone fixed")
+            if harm := self._harm(before, alone, [path]):
+                self._undo(path, f"{target.text} {harm}")
+        if set(suspects) & set(self._undone):
+            after = self._run(job, (), "after")
+        rest = [path for path in suspects if path not in self._undone]
+        if harm := self._harm(before, after, rest):
+            for path in rest:
+                self._undo(path, f"{target.text} {harm}")
+            return before
+        return after
+
+    def _harm(self, before: Run, after: Run, paths: Collection[str]) -> str:
+        if not paths:
+            return ""
+        for old, new in zip(before.results, after.results, strict=False):
+            if new.verdict == "not-run":
+                return "no longer ran in float32"
+            if old.verdict == "pass" != new.verdict:
+                return f"no longer passed in {new.dtype}"
+        may_round = any(self._changes[path].unsafe for path in paths)
+        if after.float32_change == "changed" or (
+            after.float32_change == "rounding" and not may_round
+        ):
+            return "gave another float32 result"
+        return ""
+
+    def _undo(self, path: str, why: str) -> None:
+        change = self._changes[path]
+        try:
+            write_atomically(path, change.before, expected=change.after)
+        except WriteError as error:
+            self._status.say(f"could not undo the fixes in {shown(path)} ({error}), though {why}")
+        else:
+            self._undone.append(path)
+            self._status.say(f"undid the fixes in {shown(path)}: with them, {why}")
+
+
+def _may_define_a_model(path: str, data: bytes) -> bool:
+    """Decide without running it, so that a script with no model is never imported."""
+    for node in load_source(path, data).parse().body:
+        if isinstance(node, ast.ClassDef) and node.bases:
+            methods = {each.name for each in node.body if isinstance(each, ast.FunctionDef)}
+            if methods & {"forward", "call", "__call__"}:
+                return True
+        elif isinstance(node, ast.FunctionDef) and node.name == "run":
+            names = [each.arg for each in node.args.args]
+            if names == ["dtype"]:
+                return True
+    return False
+
+
+def _describe(before: Run, after: Run) -> str:
+    def change(old: Result, new: Result) -> str:
+        where = f" at {place(new.origin)}" if new.origin else ""
+        return f"{new.dtype} {old.verdict} -> {new.verdict}{where}"
+
+    first = before.results[0]
+    parts = [change(*pair) for pair in zip(before.results, after.results, strict=False)]
+    if after.float32_change:
+        words = {"rounding": "changed by rounding"}
+        parts.append(f"float32 {words.get(after.float32_change, after.float32_change)}")
+    weights = ", random weights" if first.weights == "random" else ""
+    return f"{', '.join(parts)} ({first.device}{weights})"

@@ -1,0 +1,48 @@
+"""Find the lint findings that concern the lines which a run blames."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from dtype_lint.catalogue import NOT_CHECKED, RULES
+from dtype_lint.engine import Engine
+from dtype_lint.findings import Finding
+from dtype_lint.loading import load_source
+from dtype_lint.settings import Policy
+from dtype_lint.verifier.results import Frame, LinkedFinding, Result
+
+_CODES = tuple(code for code in RULES if code != NOT_CHECKED)
+
+
+class Linker:
+    """Lints each blamed file once, with every rule. Suppressed findings stay hidden."""
+
+    def __init__(self) -> None:
+        self._engine = Engine()
+        self._findings: dict[tuple[str, str], list[Finding]] = {}
+
+    def findings(self, path: str, dtype: str) -> list[Finding]:
+        if (path, dtype) not in self._findings:
+            try:
+                found = self._engine.findings(load_source(path), Policy(_CODES, _CODES, (dtype,)))
+            except Exception:  # A verdict is worth having even where the file cannot be linted.
+                found = []
+            self._findings[path, dtype] = found
+        return self._findings[path, dtype]
+
+    def concerning(self, place: Frame, paths: Iterable[str], dtype: str) -> list[Finding]:
+        """Return the findings in `paths` that stand on a line, then those whose flow reaches it."""
+        findings = [each for path in dict.fromkeys(paths) for each in self.findings(path, dtype)]
+        here = [f for f in findings if f.path == place.path and f.line <= place.line <= f.end_line]
+        reaching = [f for f in findings if any((r.path, r.line) == place for r in f.related)]
+        return here + [each for each in reaching if each not in here]
+
+    def link(self, result: Result) -> Result:
+        origin = result.origin
+        if origin is None or not result.failed:
+            return result
+        found = self.concerning(Frame(origin.path, origin.line), [origin.path], result.dtype)
+        if not found:
+            return result
+        first = found[0]
+        finding = LinkedFinding(first.code, first.line, first.message, first.fix is not None)
+        return replace(result, origin=replace(origin, finding=finding))

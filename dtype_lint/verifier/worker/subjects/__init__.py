@@ -1,0 +1,68 @@
+"""Load a target as something that can be run in any precision."""
+
+import functools
+import importlib
+import inspect
+from types import ModuleType
+from typing import Any
+
+from dtype_lint.errors import suggestion
+from dtype_lint.verifier.jobs import Job
+from dtype_lint.verifier.options import Target
+from dtype_lint.verifier.worker.failures import CannotRun
+from dtype_lint.verifier.worker.importing import import_file
+from dtype_lint.verifier.worker.layers import module_types
+from dtype_lint.verifier.worker.subjects.base import Subject
+from dtype_lint.verifier.worker.subjects.probe import Probe
+
+
+def load_subject(job: Job) -> Subject:
+    target, options = job.target, job.options
+    if target.kind == "checkpoint":
+        from dtype_lint.verifier.worker.subjects.checkpoints import Checkpoint
+
+        return Checkpoint(target.source, options)
+    module = import_target(target)
+    found = _find(module, target)
+    if not inspect.isclass(found):
+        if not callable(found) or isinstance(found, module_types()):
+            raise CannotRun(f"{target.name or 'run'} is neither a function nor a class")
+        return Probe(found, target.name or "run", options)
+    from dtype_lint.verifier.worker.subjects.classes import load_class
+
+    return load_class(found, vars(module), options)
+
+
+def import_target(target: Target) -> ModuleType:
+    if target.kind == "file":
+        return import_file(target.source)
+    return importlib.import_module(target.source)
+
+
+def model_classes(module: ModuleType) -> list[str]:
+    """Name the model classes that a module defines."""
+    return [
+        name
+        for name, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, module_types())
+        if value.__module__ == module.__name__ and value.__name__ == name and _can_be_called(value)
+    ]
+
+
+def _can_be_called(model: type) -> bool:
+    roots = ("torch", "keras", "tf_keras", "flax", "builtins")
+    own = [base for base in model.__mro__ if base.__module__.partition(".")[0] not in roots]
+    return any({"forward", "call", "__call__"} & vars(base).keys() for base in own)
+
+
+def _find(module: ModuleType, target: Target) -> Any:
+    try:
+        return functools.reduce(getattr, (target.name or "run").split("."), module)
+    except AttributeError:
+        if target.name:
+            hint = suggestion(target.name, vars(module))
+            raise CannotRun(f"it has nothing named {target.name}{hint}") from None
+    message = "it has no function run(dtype)"
+    if classes := model_classes(module):
+        message += f"; to verify a class, name it: {target.text}:{classes[-1]}"
+    raise CannotRun(message)
