@@ -10,12 +10,12 @@ from typing import NamedTuple
 from dtype_lint.selection import prefix_of
 
 # The same forms as flake8 accepts, so that the plugin and the command agree.
-NOQA = re.compile(r"(?i)#\s?noqa(?::\s*(?P<codes>[A-Z]+[0-9]*(?:[,\s]+[A-Z]+[0-9]+|,\s*MXP\b)*))?")
+NOQA = re.compile(r"(?i)#\s?noqa(?::\s*(?P<codes>[A-Z]+[0-9]+(?:[,\s]+[A-Z]+[0-9]+)*))?")
 _OURS = re.compile(
     r"(?i)#\s*dtype-lint:\s*ignore(?P<file>-file)?(?:\s*\[(?P<codes>[^\]#]*)\]|(?![-\w]|\s*\[))"
 )
 _FLAKE8_FILE = re.compile(r"(?i)# flake8[:=]\s*noqa(?!:\s?[A-Z]+[0-9])")
-_ANY_MARK = re.compile(r"noqa|NOQA|NoQA|Noqa|dtype-lint")
+_ANY_MARK = re.compile(r"(?i)#\s*(?:noqa|flake8|dtype-lint)")
 _WORD = re.compile(r"[^,\s]+")
 
 
@@ -74,8 +74,9 @@ class Row(NamedTuple):
 def rows(text: str) -> Iterator[Row]:
     first = 1
     statement_start = comment = None
+    stream = io.StringIO(text + "\n")  # Or a last line that is a comment would never end.
     try:
-        for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        for token in tokenize.generate_tokens(stream.readline):
             if token.type == tokenize.COMMENT:
                 comment = token
             elif token.type in (tokenize.NL, tokenize.NEWLINE):
