@@ -100,6 +100,8 @@ def run_job(
     job: Job,
     progress: Progress | None = None,
     imports: tuple[Import, ...] | None = None,
+    *,
+    retry: bool = True,
 ) -> Run:
     """Run a job, starting a new worker for the variants that are left each time one dies."""
     run = Run(job)
@@ -115,7 +117,7 @@ def run_job(
         death = workers.run(replace(job, settled=frozenset(run.settled)), imports, on_event)
         if death is not None:
             run.bury(death)
-        if death is None or run.settled >= set(run.variants):
+        if death is None or not retry or run.settled >= set(run.variants):
             return run
 
 

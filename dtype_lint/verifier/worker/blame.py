@@ -19,17 +19,14 @@ class Blame(NamedTuple):
     explanation: str
 
 
-def trace(
-    run: Callable[[], Mapping[str, Any]], reference: Recorder | None = None
-) -> tuple[Recorder, Mapping[str, Any]]:
+def trace(run: Callable[[], Mapping[str, Any]], recorder: Recorder) -> Mapping[str, Any]:
     """Run eagerly, operation by operation."""
-    recorder = Recorder(reference)
     with ExitStack() as hooks:
         for framework in frameworks.loaded():
             hooks.enter_context(framework.tracing(recorder))
         hooks.enter_context(np.errstate(call=recorder.note_numpy_error, all="call", under="ignore"))
         hooks.enter_context(recorder.stack.following())
-        return recorder, run()
+        return run()
 
 
 def blame_non_finite(

@@ -5,7 +5,6 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -47,22 +46,23 @@ def watch_frameworks() -> None:
 
 
 def prepare(job: Job) -> None:
+    """Compile each copy in place of its file. `__file__` stays real, so data files are found."""
     sys.dont_write_bytecode = True
     sys.path[:0] = [path for path in (*job.search_path, os.getcwd()) if path]
-    if job.overlay:
-        _install_overlay(job.overlay)
-
-
-def _install_overlay(overlay: Mapping[str, str]) -> None:
-    """Compile each copy in place of its file. `__file__` stays real, so data files are found."""
-    _real_paths.update({copy: path for path, copy in overlay.items()})
+    _real_paths.update({copy: path for path, copy in job.overlay.items()})
     original = importlib.machinery.SourceFileLoader.get_code
 
     def get_code(self: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
-        copy = overlay.get(os.path.realpath(self.path))
-        if copy is None:
+        if copy := job.overlay.get(os.path.realpath(self.path)):
+            return compile(Path(copy).read_bytes(), copy, "exec", dont_inherit=True)
+        if not job.bytecode_cache or os.path.exists(importlib.util.cache_from_source(self.path)):
             return original(self, name)
-        return compile(Path(copy).read_bytes(), copy, "exec", dont_inherit=True)
+        settings = sys.pycache_prefix, sys.dont_write_bytecode
+        sys.pycache_prefix, sys.dont_write_bytecode = job.bytecode_cache, False
+        try:
+            return original(self, name)
+        finally:
+            sys.pycache_prefix, sys.dont_write_bytecode = settings
 
     importlib.machinery.SourceFileLoader.get_code = get_code  # type: ignore[assignment]
 

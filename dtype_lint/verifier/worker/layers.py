@@ -40,7 +40,6 @@ class LayerStack:
     """Knows which module is running, and tells `on_return` of each one's result."""
 
     def __init__(self, on_return: Callable[[str, Any], None]) -> None:
-        self.functions_run: set[str] = set()  # The files in which a function was called.
         self._on_return = on_return
         self._types = module_types()
         self._calls: list[_Call] = []
@@ -77,8 +76,6 @@ class LayerStack:
 
     def _enter(self, frame: FrameType, *_: object) -> Any:
         code = frame.f_code
-        if code.co_flags & 1:  # A function, not the body of a module or a class.
-            self.functions_run.add(code.co_filename)
         if code.co_name not in _METHODS or not code.co_argcount:
             return None
         module = frame.f_locals.get(code.co_varnames[0])

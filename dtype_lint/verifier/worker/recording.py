@@ -79,7 +79,8 @@ Carried = list[tuple[Taint, Array]]  # Inputs that are not finite, and where the
 class Recorder:
     """One traced run. Given the recorder of the float32 run, it compares as it goes."""
 
-    def __init__(self, reference: "Recorder | None" = None) -> None:
+    def __init__(self, reference: "Recorder | None" = None, *, measure: bool = True) -> None:
+        self._measure = measure  # Without it, only the work is counted.
         self.stack = LayerStack(self._layer_returned)
         self.busy = False  # While our own reading of a tensor runs operations.
         self.taints: list[Taint] = []
@@ -122,7 +123,7 @@ class Recorder:
         """Note an operation. `operands` are its inputs, scalars too, that it did not overwrite."""
         for taint, _ in carried:
             taint.used = True
-        for output in outputs:
+        for output in outputs if self._measure else ():
             array = arrays.to_numpy(output)
             if array is None:
                 continue

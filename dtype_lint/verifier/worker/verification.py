@@ -64,6 +64,11 @@ class Session:
                 self._skipped[check.name] = describe(error)
         return self.references.get(check.name)
 
+    def use_references(self, saved: Mapping[str, Arrays]) -> None:
+        """Take the float32 results of an earlier process, in place of running float32."""
+        self.references = dict(saved)
+        self._skipped = {c.name: "as before" for c in self.subject.checks if c.name not in saved}
+
     def judge(self, variant: Variant) -> Outcome:
         """Run the checks in turn, up to the first that fails."""
         subject = self.subject
@@ -119,12 +124,12 @@ class Session:
         """Trace a check in half precision, against its trace in float32."""
         if check.name not in self._traced_references:
             self.send(Stage("tracing float32", variant))
-            self._traced_references[check.name] = blame.trace(lambda: self.execute(check, FLOAT32))[
-                0
-            ]
+            reference = Recorder()
+            blame.trace(lambda: self.execute(check, FLOAT32), reference)
+            self._traced_references[check.name] = reference
         self.send(Stage(f"tracing {variant.dtype}", variant))
-        reference = self._traced_references[check.name]
-        return blame.trace(lambda: self.execute(check, variant), reference)
+        recorder = Recorder(self._traced_references[check.name])
+        return recorder, blame.trace(lambda: self.execute(check, variant), recorder)
 
     def explain(self, outcome: Outcome) -> Result:
         """Add the origin of a failure, and the layers' figures. The verdict never changes."""

@@ -1,0 +1,161 @@
+"""One repair from start to finish, short of writing anything."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from dtype_lint.loading import load_source
+from dtype_lint.repair.patching import Step
+from dtype_lint.repair.search import Search
+from dtype_lint.repair.syntax import Program
+from dtype_lint.repair.trials import Bench, OutOfTime, Steps
+from dtype_lint.sources import Source, SourceError
+from dtype_lint.verifier.jobs import Change, Variant
+from dtype_lint.verifier.options import Options, Target
+from dtype_lint.verifier.places import shown
+from dtype_lint.verifier.processes import Workers
+from dtype_lint.verifier.results import Result, percent
+from dtype_lint.verifier.running import Progress
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 900.0
+    float32_share: float = 0.5
+
+
+@dataclass
+class Repair:
+    """What a repair found. `files` maps each path to its old and new bytes."""
+
+    before: list[Result]  # In both half types.
+    wanted: list[Result]  # Those of `before` that were asked for.
+    after: list[Result] = field(default_factory=list)
+    steps: Steps = ()
+    files: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
+    float32_change: Change | None = None
+    float32_share: float | None = None  # Of the matmul work, after the patch...
+    moved_share: float | None = None  # ...and how much of that the patch moved there.
+    attempts: list[tuple[Sequence[Step], str]] = field(default_factory=list)
+    closest: Result | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def needed(self) -> bool:
+        return any(result.failed for result in self.wanted)
+
+    def for_page(self) -> tuple[Result, ...]:
+        """Return the results that were asked for, before and after."""
+        dtypes = {each.dtype for each in self.wanted}
+        after = [each for each in self.after if self.files and each.dtype in dtypes]
+        return (*self.wanted, *(replace(e, target=f"{e.target}, repaired") for e in after))
+
+
+def find_repair(
+    target: Target,
+    roots: Sequence[str],
+    options: Options,
+    limits: Limits,
+    progress: Progress,
+    *,
+    profile: bool = False,
+) -> Repair:
+    with Workers() as workers:
+        workers.deadline = time.monotonic() + limits.seconds
+        bench = Bench(workers, target, options, progress, profile)
+        before = bench.baseline.results
+        repair = Repair(before, [each for each in before if each.dtype in options.dtypes])
+        try:
+            if repair.needed:
+                _Repairer(bench, repair, limits).run(roots)
+        except OutOfTime:
+            pass
+        if not repair.files and time.monotonic() > workers.deadline:
+            repair.notes.append(f"The budget of {limits.seconds:g} seconds ran out (see --budget).")
+        return repair
+
+
+class _Repairer:
+    def __init__(self, bench: Bench, repair: Repair, limits: Limits) -> None:
+        self._bench, self._repair, self._limits = bench, repair, limits
+        self._must_pass = {_variant(each) for each in repair.before if each.verdict == "pass"}
+        self._share_before: dict[Variant, float] = {}
+
+    def run(self, roots: Sequence[str]) -> None:
+        bench, repair = self._bench, self._repair
+        bench.program = Program(self._sources(roots))
+        if not bench.program.files:
+            where = ", ".join(map(shown, roots))
+            repair.notes.append(f"The target imports no Python file from {where}.")
+            return
+        steps: Steps = ()
+        for result in (each for each in repair.wanted if each.failed):
+            variant = _variant(result)
+            self._must_pass.add(variant)
+            if any(_variant(each) == variant and not each.failed for each in repair.after):
+                continue  # The patch so far cures this one too.
+            bench.study(variant, (result.checks or ("the probe",))[-1])
+            search = Search(bench, variant, partial(self._accept, variant), steps)
+            try:
+                found = search.run()
+            finally:
+                repair.attempts += search.attempts
+                repair.closest = search.best.facts.result if search.best else None
+            if found is None:
+                repair.after = []
+                return
+            steps = found
+        repair.steps = tuple(sorted(steps, key=lambda step: (step.path, step.line)))
+        for path, edited in bench.edited(steps).items():
+            if edited.source.data != edited.file.source.data:
+                repair.files[path] = edited.file.source.data, edited.source.data
+
+    def _sources(self, roots: Sequence[str]) -> list[Source]:
+        """Load the files under --in that the target imported. A probe's own stays as it is."""
+        sources = []
+        for path in sorted(self._bench.baseline.imported):
+            inside = any(path == r or path.startswith(os.path.join(r, "")) for r in roots)
+            if inside and path.endswith(".py") and (path in roots or not self._is_probe(path)):
+                try:
+                    sources.append(load_source(path))
+                    sources[-1].parse()
+                except SourceError as error:
+                    self._repair.notes.append(f"{shown(path)} was left out: {error}.")
+        return sources
+
+    def _is_probe(self, path: str) -> bool:
+        job = self._bench.baseline.job
+        is_function = self._repair.before[0].checks == ("the probe",)
+        return is_function and path == os.path.realpath(job.target.source)
+
+    def _accept(self, variant: Variant, steps: Steps) -> bool:
+        repair = self._repair
+        run = self._bench.verify(steps)
+        failing = [r for r in run.results if _variant(r) in self._must_pass and r.verdict != "pass"]
+        if run.float32_change not in ("identical", "rounding"):
+            return self._reject("it changes the float32 result")
+        if failing:
+            return self._reject(f"it is {failing[0].verdict} in {failing[0].dtype}")
+        share = self._bench.float32_share(steps, variant)
+        moved = share
+        if share:
+            if variant not in self._share_before:
+                self._share_before[variant] = self._bench.float32_share((), variant) or 0.0
+            moved = max(0.0, share - self._share_before[variant])
+        if moved is not None and moved > self._limits.float32_share:
+            cause = f"it moves {percent(moved)} of the matmul work to float32"
+            return self._reject(f"{cause} (see --max-float32-share)")
+        repair.after, repair.float32_change = run.results, run.float32_change
+        repair.float32_share, repair.moved_share = share, moved
+        return True
+
+    def _reject(self, reason: str) -> bool:
+        note = f"A patch that passed was rejected: {reason}."
+        self._repair.notes += [] if note in self._repair.notes else [note]
+        return False
+
+
+def _variant(result: Result) -> Variant:
+    return Variant(result.dtype, result.mode)

@@ -1,0 +1,243 @@
+"""The general rewrites. Each returns the steps that make it, or none where it does not apply."""
+
+import ast
+import math
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+
+from dtype_lint.edits import AddKeyword, Edit, Enclose, Replace, Wrap
+from dtype_lint.repair.dialects import Dialect
+from dtype_lint.repair.evidence import Kind
+from dtype_lint.repair.facts import Facts
+from dtype_lint.repair.patching import Step
+from dtype_lint.repair.syntax import Expression, Statement, span_of
+from dtype_lint.verifier.results import magnitude
+
+_PRODUCTS = ("matmul", "bmm", "einsum", "dot", "mm")
+_LONGEST_QUOTE = 48
+
+
+def quote(expression: Expression) -> str:
+    text = expression.text
+    return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
+
+
+def dialect_of(facts: Facts, expression: Expression) -> Dialect:
+    return Dialect(expression.file, facts.framework(expression))
+
+
+def step(
+    at: Expression, dialect: Dialect, edits: Iterable[Edit], sentence: str, **flags: bool
+) -> list[Step]:
+    made = (*edits, *dict.fromkeys(dialect.imports))
+    return [Step(at.file.path, at.span.line, made, sentence, **flags)]
+
+
+def why_wider(facts: Facts, expression: Expression) -> str:
+    if facts.fits(expression):
+        return f"as {facts.result.dtype} loses it"
+    return f"as it reaches {magnitude(facts.float32_peak(expression))}, beyond {facts.result.dtype}"
+
+
+def narrow(
+    facts: Facts, value: Expression, partners: Iterable[Expression] = (), *, back: bool = False
+) -> list[Step]:
+    """Cast a float32 value to the half dtype that it meets."""
+    dtype = facts.half_dtype(value.statement, list(partners))
+    if dtype is None:
+        return []
+    dialect, seen = dialect_of(facts, value), facts.seen(value)
+    if seen.kind is Kind.MIXED:
+        edit = Wrap(value.span, f"[{dialect.cast_text('part', dtype)} for part in ", "]")
+    elif seen.kind in (Kind.NUMBER, Kind.NUMPY_NUMBER) or seen.framework == "numpy":
+        edit = dialect.cast_number(value.span, dtype)
+    else:
+        edit = dialect.cast(value.span, dtype)
+    if back:
+        sentence = f"Cast {quote(value)} back to {dtype}, so that what follows stays in half."
+    else:
+        sentence = f"Cast {quote(value)} to {dtype}, where float32 meets half precision."
+    return step(value, dialect, [edit], sentence, narrows_back=back)
+
+
+def plain_number(facts: Facts, value: Expression) -> list[Step]:
+    sentence = f"Make {quote(value)} a Python number, as a NumPy one promotes to float32."
+    edit = Wrap(value.span, "float(", ")")
+    return step(value, dialect_of(facts, value), [edit], sentence, may_change_float32=True)
+
+
+def follow_half_dtype(facts: Facts, dtype_argument: Expression) -> list[Step]:
+    dtype = facts.half_dtype(dtype_argument.statement)
+    if dtype is None:
+        return []
+    sentence = f"Use {dtype} in place of {quote(dtype_argument)}, which is always float32."
+    edit = Replace(dtype_argument.span, dtype)
+    return step(dtype_argument, dialect_of(facts, dtype_argument), [edit], sentence)
+
+
+def keep_wide(facts: Facts, dtype_argument: Expression) -> list[Step]:
+    """Undo a cast to the half dtype."""
+    dialect = dialect_of(facts, dtype_argument)
+    sentence = f"Keep float32 in place of {quote(dtype_argument)}, which rounds too much here."
+    return step(
+        dtype_argument, dialect, [Replace(dtype_argument.span, dialect.float32())], sentence
+    )
+
+
+def half_dtype_arguments(facts: Facts, statement: Statement) -> list[Expression]:
+    calls = [each for each in statement.expressions if facts.has(each, Kind.HALF)]
+    return [o for call in calls for o in call.operands if facts.has(o, Kind.HALF_DTYPE)]
+
+
+def oversized_numbers(facts: Facts, statement: Statement) -> list[Expression]:
+    """Return the whole constants, such as `-1e9` and not its `1e9`, that half cannot hold."""
+    numbers = [e for e in statement.expressions if facts.has(e, Kind.NUMBER, Kind.NUMPY_NUMBER)]
+    parts = {node for each in numbers for node in ast.walk(each.node) if node is not each.node}
+    large = [each for each in numbers if abs(facts.seen(each).number) >= facts.limit * 0.75]
+    return [each for each in large if each.node not in parts]
+
+
+def bound_number(facts: Facts, number: Expression, halved: bool) -> list[Step]:
+    """Keep a constant within the dtype's range. Float32 keeps any finite constant as it is."""
+    dtype = facts.half_dtype(number.statement)
+    if dtype is None:
+        return []
+    dialect, value = dialect_of(facts, number), facts.seen(number).number
+    which, choose = ("min", "max") if value < 0 else ("max", "min")
+    suffix = " / 2" if halved else ""
+    edit: Edit
+    if math.isinf(value) or abs(value) > 1e38 or abs(value) == facts.limit:
+        edit = Replace(number.span, dialect.limit(dtype, which) + suffix)
+    else:
+        edit = Wrap(number.span, f"{choose}(", f", {dialect.python_limit(dtype, which)}{suffix})")
+    room = ", with room for what is added to it" if halved else ""
+    sentence = f"Keep {quote(number)} within the range of {dtype}{room}."
+    return step(number, dialect, [edit], sentence, may_change_float32=True)
+
+
+def clamp(facts: Facts, value: Expression) -> list[Step]:
+    dtype = facts.half_dtype(value.statement, facts.last_was(value.operands, Kind.HALF))
+    if dtype is None:
+        return []
+    dialect = dialect_of(facts, value)
+    sentence = f"Clamp {quote(value)} to the range of {dtype}, so that it saturates."
+    return step(
+        value, dialect, [dialect.clamp(value.span, dtype)], sentence, may_change_float32=True
+    )
+
+
+def scale_first(facts: Facts, scaled: Expression) -> list[Step]:
+    """Turn `(a @ b) * s` into `(a * s) @ b`, so that the product is never large."""
+    node = scaled.node
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mult | ast.Div):
+        return []
+    orders = [(node.left, node.right)] + [(node.right, node.left)] * isinstance(node.op, ast.Mult)
+    for product_node, scale in orders:
+        product = scaled.file.by_node.get(product_node)
+        if product is None or not _is_product(product_node):
+            continue
+        factors = [each for each in product.operands if facts.has(each, Kind.HALF, Kind.WIDE)]
+        if not factors:
+            continue
+        text = _Scaled(factors[0].node, node.op, scale).rewrite(product_node)
+        sentence = f"Scale {quote(factors[0])} before the product, {why_wider(facts, product)}."
+        edits = [Replace(scaled.span, text)]
+        return step(scaled, dialect_of(facts, scaled), edits, sentence, may_change_float32=True)
+    return []
+
+
+def _is_product(node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        return ast.unparse(node.func).rpartition(".")[2] in _PRODUCTS
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult)
+
+
+class _Scaled(ast.NodeTransformer):
+    def __init__(self, factor: ast.expr, operator: ast.operator, scale: ast.expr) -> None:
+        self._factor, self._operator, self._scale = span_of(factor), operator, scale
+
+    def rewrite(self, product: ast.expr) -> str:
+        return ast.unparse(self.visit(deepcopy(product)))
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.expr) and span_of(node) == self._factor:
+            return ast.BinOp(node, self._operator, self._scale)
+        return self.generic_visit(node)
+
+
+def widen_operand(facts: Facts, operand: Expression, user: Expression) -> list[Step]:
+    dialect = dialect_of(facts, operand)
+    sentence = f"Compute {quote(user)} in float32, {why_wider(facts, user)}."
+    edits: list[Edit] = [dialect.widen(operand.span)]
+    if facts.under_autocast(user.statement) and not hasattr(user.statement.node, "body"):
+        edits += _without_autocast(facts, dialect, user)
+    return step(operand, dialect, edits, sentence)
+
+
+def _without_autocast(facts: Facts, dialect: Dialect, user: Expression) -> Iterator[Edit]:
+    """Autocast would narrow the operands of a product again."""
+    named = (e for e in user.statement.expressions if isinstance(e.node, ast.Name))
+    tensor = next((each for each in named if facts.has(each, Kind.HALF, Kind.WIDE)), None)
+    if tensor and any(_is_product(n) for n in ast.walk(user.node) if isinstance(n, ast.expr)):
+        header = f"with {dialect.name('torch.autocast')}({tensor.text}.device.type, enabled=False):"
+        yield Enclose(user.statement.span, header)
+
+
+def widen_operation(facts: Facts, operation: Expression) -> list[Step]:
+    """Compute one operation, or one sublayer, in float32."""
+    from dtype_lint.repair.sublayers import widen_layer
+
+    layer = facts.layer(operation)
+    if layer is not None and layer.has_weights:
+        return widen_layer(facts, operation, layer)
+    steps = []
+    for operand in operation.operands:
+        if facts.has(operand, Kind.HALF):
+            steps += widen_operand(facts, operand, operation)
+        elif facts.has(operand, Kind.HALF_DTYPE):
+            steps += keep_wide(facts, operand)
+    return steps
+
+
+def widen_statement(facts: Facts, statement: Statement) -> list[Step]:
+    """Widen the half tensors that a statement starts from. Sublayers in it stay as they are."""
+    value = getattr(statement.node, "value", None)
+    steps: list[Step] = []
+
+    def visit(expression: Expression, whole: Expression) -> None:
+        layer = facts.layer(expression)
+        tensors = [o for o in expression.operands if facts.has(o, Kind.HALF, Kind.WIDE)]
+        dtypes = [o for o in expression.operands if facts.has(o, Kind.HALF_DTYPE)]
+        if not isinstance(expression.node, ast.Call | ast.BinOp | ast.UnaryOp | ast.IfExp):
+            tensors = []
+        if (layer and layer.has_weights) or not (tensors or dtypes):
+            if facts.has(expression, Kind.HALF) and expression is not whole:
+                steps.extend(widen_operand(facts, expression, whole))
+            return
+        for each in dtypes:
+            steps.extend(keep_wide(facts, each))
+        for each in tensors:
+            visit(each, whole)
+
+    for whole in statement.file.among([value] if value else []):
+        visit(whole, whole)
+    return steps + widen_in_place_update(facts, statement)
+
+
+def widen_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
+    """Widen `x` ahead of `x += y`, which would otherwise keep the dtype of `x`."""
+    node, value = statement.node, statement.value
+    if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Name) or not value:
+        return []
+    indent = statement.file.source.line(node.lineno)[: node.col_offset]
+    if indent.strip():
+        return []
+    dialect, name = dialect_of(facts, value), node.target.id
+    edit = Wrap(statement.span, f"{name} = {dialect.cast_text(name)}\n{indent}", "")
+    return step(value, dialect, [edit], f"Update `{name}` in float32.")
+
+
+def set_keyword(call: Expression, name: str, text: str) -> Edit:
+    assert isinstance(call.node, ast.Call)
+    given = next((each.value for each in call.node.keywords if each.arg == name), None)
+    return Replace(span_of(given), text) if given else AddKeyword(call.span, name, text)
