@@ -35,6 +35,18 @@ class AddKeyword(NamedTuple):
     text: str
 
 
+class DropRight(NamedTuple):
+    """Reduce a binary operation to its left operand."""
+
+    span: Span
+
+
+class Remove(NamedTuple):
+    """Delete a statement."""
+
+    span: Span
+
+
 class InsertAfter(NamedTuple):
     """Add a simple statement after another."""
 
@@ -56,7 +68,7 @@ class Define(NamedTuple):
     text: str
 
 
-Edit = Wrap | Replace | AddKeyword | InsertAfter | Enclose | Define
+Edit = Wrap | Replace | AddKeyword | DropRight | Remove | InsertAfter | Enclose | Define
 
 
 class Fix(NamedTuple):

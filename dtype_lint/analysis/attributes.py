@@ -1,0 +1,181 @@
+"""Read an attribute of any kind of value."""
+
+import ast
+
+from dtype_lint.analysis import (
+    classes,
+    containers,
+    dtypes,
+    expressions,
+    functions,
+    joins,
+    names,
+    tensors,
+)
+from dtype_lint.analysis.assumptions import role_of
+from dtype_lint.analysis.frames import Frame
+from dtype_lint.analysis.objects import (
+    Arguments,
+    Class,
+    Function,
+    Instance,
+    Layer,
+    Library,
+    Package,
+    Super,
+)
+from dtype_lint.analysis.values import (
+    ESTABLISHED,
+    HALF,
+    NONE,
+    NOTHING,
+    OBJECT,
+    OPAQUE,
+    OTHER,
+    SCALAR,
+    SETTING,
+    SIZE,
+    STORED,
+    UNKNOWN,
+    Choice,
+    Dtype,
+    Items,
+    Limits,
+    Value,
+)
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import KERAS, TF, TORCH, Api
+
+_VIEWS = frozenset({"T", "mT", "data", "value", "values", "at"})
+_WEIGHTS = frozenset({"weight", "bias", "kernel", "embeddings", "embedding"})
+_PART = Api("real", "", ops.COMPLEX_PART)
+_NO_ARGUMENTS = Arguments([], [], {})
+
+
+def evaluate(node: ast.Attribute, frame: Frame) -> Value:
+    base = node.value
+    if type(base) is ast.Name and base.id == "self":
+        local = frame.scope.get("self." + node.attr)
+        if local is not None and local is not NONE:
+            return local
+    return read(expressions.evaluate(base, frame), node, frame)
+
+
+def read(base: Value, node: ast.Attribute, frame: Frame) -> Value:
+    name = node.attr
+    if base.dtype != OBJECT:
+        return _of_tensor(base, node, frame)
+    if isinstance(base, Library):
+        return dtypes.library_value(base.child(name), node, frame.site)
+    if isinstance(base, Instance):
+        return _of_instance(base, node, frame)
+    if isinstance(base, Items):
+        return containers.named(base, name) if base.names else NOTHING
+    if isinstance(base, Package):
+        return names.member(frame.flow, base, name)
+    if isinstance(base, Limits):
+        return dtypes.limit(base.of, name, node, frame.site)
+    if isinstance(base, Dtype):
+        if name in ("min", "max"):
+            return dtypes.limit(base, name, node, frame.site)
+        return base if name in ("name", "as_numpy_dtype", "base_dtype", "type") else NOTHING
+    if isinstance(base, Super):
+        owner = base.instance.cls.find(name, after=base.owner)
+        return _method(owner, name, base.instance) if owner else NOTHING
+    if isinstance(base, Class):
+        owner = base.find(name)
+        return _method(owner, name, base) if owner else _field(base, name, frame) or NOTHING
+    if isinstance(base, Layer):
+        if name in ("forward", "call", "__call__"):
+            return base
+        return _weight(base.framework, node, frame) if name in _WEIGHTS else NOTHING
+    if isinstance(base, Choice):
+        return joins.join_all([read(option, node, frame) for option in base.options], frame.site)
+    return NOTHING
+
+
+def _of_tensor(base: Value, node: ast.Attribute, frame: Frame) -> Value:
+    name = node.attr
+    if name == "shape":
+        return containers.SHAPE
+    if name == "dtype":
+        return dtypes.dtype_of(base)
+    if name == "device":
+        return OTHER
+    if name == "ndim":
+        return SIZE
+    if name in ("real", "imag") and base.site is not None:
+        return tensors.apply(_PART, (base,), (node.value,), "x", node, frame)
+    if name in _VIEWS and base.site is not None and base.dtype != SCALAR:
+        return tensors.apply(expressions.INDEX, (base,), (node.value,), "x", node, frame)
+    if role_of(name) == "dtype":
+        return dtypes.COMPUTE if name == "compute_dtype" else Dtype(UNKNOWN)
+    return SETTING if base.dtype == SCALAR else NOTHING
+
+
+def _weight(framework: str, node: ast.expr, frame: Frame) -> Value:
+    value = Value(ops.WEIGHT, HALF if framework in (TORCH, TF, KERAS) else OPAQUE, node, frame.site)
+    value.facts, value.evidence, value.framework = STORED, ESTABLISHED, framework
+    return value
+
+
+def _method(owner: Class, name: str, receiver: Value) -> Function:
+    definition = owner.methods[name]
+    bound: Value | None = receiver if isinstance(receiver, Instance) else None
+    for decorator in definition.decorator_list:
+        if isinstance(decorator, ast.Name) and decorator.id == "staticmethod":
+            bound = None
+        elif isinstance(decorator, ast.Name) and decorator.id == "classmethod":
+            bound = receiver.cls if isinstance(receiver, Instance) else receiver
+    return Function(definition, owner.module, owner.outer, owner, bound)
+
+
+def _field(cls: Class, name: str, frame: Frame) -> Value | None:
+    for owner in cls.lineage:
+        if node := owner.fields.get(name):
+            return names.evaluate_in(frame.flow, owner.module, node, owner.outer)
+    return None
+
+
+def _of_instance(instance: Instance, node: ast.Attribute, frame: Frame) -> Value:
+    name, cls = node.attr, instance.cls
+    if not instance.built:
+        classes.build(instance, frame)
+    if name in instance.attributes:
+        return instance.attributes[name]
+    if cls.framework and (provided := _provided(instance, name)):
+        return provided
+    if owner := cls.find(name):
+        method = _method(owner, name, instance)
+        if any(_is_property(decorator) for decorator in owner.methods[name].decorator_list):
+            return functions.call(method, _NO_ARGUMENTS, node, frame)
+        return method
+    if name == "__call__":
+        return instance
+    if value := _field(cls, name, frame):
+        instance.attributes[name] = value
+        return value
+    if name in _WEIGHTS and cls.framework:
+        return _weight(cls.framework, node, frame)
+    return NOTHING
+
+
+def _is_property(decorator: ast.expr) -> bool:
+    name = getattr(decorator, "id", None) or getattr(decorator, "attr", "")
+    return name in ("property", "cached_property")
+
+
+def _provided(instance: Instance, name: str) -> Value | None:
+    """Return an attribute that the framework's base class supplies."""
+    compute = dtypes.PINNED if instance.pinned else dtypes.COMPUTE
+    if name == "config":
+        return SETTING
+    if name == "device":
+        return OTHER
+    if instance.cls.framework not in (TF, KERAS):
+        return compute if name == "dtype" else None
+    if name in ("compute_dtype", "_compute_dtype", "_compute_dtype_object"):
+        return compute
+    if name in ("dtype", "variable_dtype"):
+        return dtypes.PINNED if instance.pinned else dtypes.FLOAT32
+    return dtypes.POLICY if name in ("dtype_policy", "_dtype_policy") else None

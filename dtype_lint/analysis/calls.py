@@ -1,0 +1,351 @@
+"""Evaluate a call, by what is being called."""
+
+import ast
+
+from dtype_lint.analysis import (
+    attributes,
+    classes,
+    containers,
+    dtypes,
+    expressions,
+    functions,
+    joins,
+    layers,
+    special_calls,
+    statements,
+    tensors,
+)
+from dtype_lint.analysis.assumptions import role_of, words
+from dtype_lint.analysis.frames import Frame
+from dtype_lint.analysis.objects import (
+    Arguments,
+    Class,
+    Function,
+    Instance,
+    Layer,
+    Library,
+    Partial,
+    Super,
+)
+from dtype_lint.analysis.values import (
+    EXPECTED,
+    HALF,
+    INT,
+    NONE,
+    NOTHING,
+    NUMBER,
+    OBJECT,
+    OPAQUE,
+    OTHER,
+    SCALAR,
+    SETTING,
+    SIZE,
+    SYMBOLIC,
+    UNKNOWN,
+    WIDE,
+    Choice,
+    Dtype,
+    Items,
+    Text,
+    Value,
+    is_tensor,
+)
+from dtype_lint.frameworks import FUNCTIONS, METHODS, ops
+from dtype_lint.frameworks.api import JAX, PAIR, PYTHON, TF, TORCH, Api
+
+_MOVE = Api("to", TORCH, ops.MOVE)
+_NEAREST = Api("tensorflow.image.resize", TF, ops.RESAMPLE)
+_SCALAR_TYPE = Api("", "", ops.CONVERT)
+_SET = Api("set", JAX, ops.FILL, "xv", "first")
+_BETWEEN_TENSORS = {"max": FUNCTIONS["torch.maximum"], "min": FUNCTIONS["torch.minimum"]}
+_SAME_LAYER = frozenset(
+    {"to", "cuda", "cpu", "eval", "train", "half", "bfloat16", "requires_grad_"}
+)
+_INDICES = Value(ops.RANK, INT)
+
+
+def evaluate(node: ast.Call, frame: Frame) -> Value:
+    function = node.func
+    if type(function) is not ast.Attribute:
+        return call(expressions.evaluate(function, frame), _arguments(node, frame), node, frame)
+    receiver = expressions.evaluate(function.value, frame)
+    arguments = _arguments(node, frame)
+    if receiver.dtype != OBJECT:
+        return _tensor_method(receiver, function, arguments, node, frame)
+    if isinstance(receiver, Library):
+        return call(attributes.read(receiver, function, frame), arguments, node, frame)
+    name = function.attr
+    if isinstance(receiver, Items):
+        return _container_method(receiver, function, arguments, frame)
+    if isinstance(receiver, Instance | Layer | Super):
+        if provided := layers.inherited_method(receiver, name, arguments, node, frame):
+            return provided
+        if name in _SAME_LAYER:
+            return receiver
+        if name == "float":
+            return NOTHING
+    local = frame.scope.get("self." + name) if receiver is frame.instance else None
+    callee = local if local and local is not NONE else attributes.read(receiver, function, frame)
+    if isinstance(callee, Function) and _is_imported_set_up(callee, name, node, frame):
+        return NOTHING
+    if callee.dtype != OBJECT or callee is NONE or callee is OTHER:
+        return _unknown_method(receiver, name, arguments, node, frame)
+    return call(callee, arguments, node, frame)
+
+
+def _is_imported_set_up(callee: Function, name: str, node: ast.Call, frame: Frame) -> bool:
+    """A base class's bookkeeping, such as `self.post_init()`, is long and sets no tensors."""
+    if (
+        not frame.constructing
+        or callee.module is frame.flow.module
+        or name in functions.CONSTRUCTORS
+    ):
+        return False
+    return (
+        getattr(frame.site.statement, "value", None) is node
+        and type(frame.site.statement) is ast.Expr
+    )
+
+
+def _arguments(node: ast.Call, frame: Frame) -> Arguments:
+    evaluate = expressions.evaluate
+    values, nodes, keywords, starred = [], [], {}, False
+    for argument in node.args:
+        if type(argument) is ast.Starred:
+            spread = evaluate(argument.value, frame)
+            if isinstance(spread, Items) and not starred:
+                values += spread.items
+                nodes += [argument] * len(spread.items)
+            starred |= not isinstance(spread, Items) or spread.rest is not None
+        elif starred:
+            evaluate(argument, frame)
+        else:
+            values.append(evaluate(argument, frame))
+            nodes.append(argument)
+    for keyword in node.keywords:
+        value = evaluate(keyword.value, frame)
+        if keyword.arg:
+            keywords[keyword.arg] = value, keyword.value
+        else:
+            starred = True
+    return Arguments(values, nodes, keywords, starred)
+
+
+def call(callee: Value, arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
+    if isinstance(callee, Library):
+        if callee.api is not None:
+            return apply(callee.api, arguments, node, frame)
+        if callee.layer is not None:
+            return layers.create(callee.layer, arguments, node, frame)
+        return special_calls.call(callee, arguments, node, frame)
+    if isinstance(callee, Function):
+        if not callee.module.computes and not any(map(is_tensor, arguments.values)):
+            return NOTHING
+        return functions.call(callee, arguments, node, frame)
+    if isinstance(callee, Layer):
+        return layers.call(callee, arguments, node, frame)
+    if isinstance(callee, Instance):
+        return classes.call(callee, arguments, node, frame)
+    if isinstance(callee, Class):
+        return classes.instantiate(callee, arguments, node, frame)
+    if isinstance(callee, Choice):
+        results = [call(option, arguments, node, frame) for option in callee.options]
+        return joins.join_all(results, frame.site)
+    if isinstance(callee, Partial):
+        bound = callee.arguments
+        foreign = [ast.Starred(each, ast.Load(), **_place(node)) for each in bound.nodes]
+        keywords = bound.keywords | arguments.keywords
+        starred = bound.starred or arguments.starred
+        merged = Arguments(
+            bound.values + arguments.values, [*foreign, *arguments.nodes], keywords, starred
+        )
+        return call(callee.function, merged, node, frame)
+    if isinstance(callee, Dtype) and arguments.values:  # `jnp.float32(2)`
+        value = tensors.apply(
+            _SCALAR_TYPE, arguments.values[:1], arguments.nodes, "x", node, frame, callee
+        )
+        return value if frame.framework == JAX else NUMBER if callee.kind == WIDE else NOTHING
+    return unknown(arguments, node, frame, layer=frame.evidence >= EXPECTED)
+
+
+def _place(node: ast.expr) -> dict[str, int]:
+    names = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+    return {name: getattr(node, name, 0) for name in names}
+
+
+def unknown(arguments: Arguments, node: ast.expr, frame: Frame, layer: bool = False) -> Value:
+    """Record that tensors went into unknown code. An unknown sublayer keeps half precision."""
+    given = arguments.values + [value for value, _ in arguments.keywords.values()]
+    inputs = [value for value in given if is_tensor(value)]
+    if not inputs:
+        return NOTHING
+    first = inputs[0]
+    result = Value(ops.CALL, UNKNOWN, node, frame.site, first.facts & SYMBOLIC)
+    result.inputs, result.framework, result.data = inputs, first.framework, layer
+    if layer and first.dtype == HALF:
+        result.dtype, result.evidence, result.halves = HALF, first.evidence, first.halves
+    elif any(value.dtype in (WIDE, OPAQUE) for value in inputs):
+        result.dtype = OPAQUE
+    for value in inputs:
+        value.used_by(result)
+    return result
+
+
+def _unknown_method(
+    receiver: Value, name: str, arguments: Arguments, node: ast.expr, frame: Frame
+) -> Value:
+    if "checkpoint" in name and arguments.values and arguments.values[0].dtype == OBJECT:
+        return call(arguments.values[0], arguments.after(1), node, frame)
+    layer = isinstance(receiver, Instance) and bool(receiver.cls.framework)
+    return unknown(arguments, node, frame, layer)
+
+
+def _container_method(
+    items: Items, function: ast.Attribute, arguments: Arguments, frame: Frame
+) -> Value:
+    name, first = function.attr, arguments.get(0)
+    if name == "append" and first is not None:
+        statements.assign(function.value, containers.append(items, first, frame), frame)
+    elif name == "extend" and first is not None:
+        statements.assign(function.value, containers.concatenate(items, first), frame)
+    elif name in ("get", "pop") and isinstance(first, Text):
+        return containers.named(items, first.text)
+    elif name in ("values", "as_list", "copy", "to_tuple"):
+        return Items(items.items, items.rest)
+    elif name == "items":
+        return Items([], Items([OTHER, containers.element(items, frame)]))
+    return NOTHING
+
+
+def _tensor_method(
+    receiver: Value, function: ast.Attribute, arguments: Arguments, node: ast.Call, frame: Frame
+) -> Value:
+    name = function.attr
+    framework = receiver.framework or frame.framework or min(frame.module.frameworks, default="")
+    api = METHODS[framework].get(name) if framework else None
+    if api is None and not receiver.framework and TORCH in frame.module.frameworks:
+        api = METHODS[TORCH].get(name)
+    if name in ("set", "add") and framework == JAX and isinstance(function.value, ast.Subscript):
+        api = _SET  # `x.at[index].set(value)`
+    with_receiver = Arguments(
+        [receiver, *arguments.values], [function.value, *arguments.nodes], *arguments[2:]
+    )
+    if api is None:
+        if receiver.dtype == SCALAR and not any(map(is_tensor, arguments.values)):
+            return SETTING
+        return unknown(with_receiver, node, frame)
+    if api.result == PYTHON:
+        return (
+            containers.SHAPE
+            if name == "size" and not arguments.values
+            else NUMBER
+            if name == "item"
+            else SIZE
+        )
+    if receiver.dtype == SCALAR:
+        with_receiver.values[0] = NOTHING
+    result = apply(api, with_receiver, node, frame)
+    if api.in_place:
+        target = function.value
+        while isinstance(target, ast.Subscript) or getattr(target, "attr", "") == "data":
+            target = getattr(target, "value", target)
+        statements.assign(target, result, frame)
+    return result
+
+
+def _dtype_argument(value: Value, node: ast.expr, api: Api) -> Dtype | None:
+    """Return the dtype that an argument asks for. `Tensor.to` also takes devices and tensors."""
+    if dtype := dtypes.as_dtype(value):
+        return dtype
+    if value is NONE:
+        return None
+    if api.name in ("to", "type_as", "type"):
+        spelt = getattr(node, "id", None) or getattr(node, "attr", "")
+        if api.name == "to" and (value.dtype == OBJECT or "device" in words(spelt)):
+            return None
+        if is_tensor(value) and role_of(spelt) != "dtype":
+            return dtypes.dtype_of(value)
+    return Dtype(UNKNOWN)
+
+
+def apply(
+    api: Api, arguments: Arguments, node: ast.expr, frame: Frame, dtype: Dtype | None = None
+) -> Value:
+    """Match arguments to a table entry's signature, and apply it."""
+    if api.result == PYTHON:
+        return containers.SHAPE
+    slots = api.slots
+    if api.repeats:
+        slots += slots[-1] * (len(arguments.values) - len(slots))
+    given = list(zip(slots, arguments.values, arguments.nodes, strict=False))
+    for name, (value, source) in arguments.keywords.items():
+        if role := api.keywords.get(name):
+            given.append((role, value, source))
+    inputs, nodes, roles, dtype_node = [], [], "", None
+    for role, value, source in given:
+        if role == "d":
+            if asked := _dtype_argument(value, source, api):
+                dtype, dtype_node = asked, source
+        elif isinstance(value, Items) and role in "sx":
+            for item, item_node in spread(value, source):
+                inputs.append(item)
+                nodes.append(item_node)
+                roles += "s"
+        elif role != "_" and value is not NONE:
+            inputs.append(value)
+            nodes.append(source)
+            roles += role
+    if dtype is None:
+        api, dtype = _variant(api, inputs, roles, arguments, node)
+        roles = roles.replace("a", "y") if api.op in (ops.MAXIMUM, ops.MINIMUM) else roles
+    result = tensors.apply(api, inputs, nodes, roles, node, frame, dtype)
+    result.data = dtype_node
+    if api.result == PAIR and (api.op == ops.RANK or "a" in roles):
+        return Items([result, _INDICES], names=("values", "indices"))
+    return result
+
+
+def _variant(
+    api: Api, inputs: list[Value], roles: str, arguments: Arguments, node: ast.expr
+) -> tuple[Api, Dtype | None]:
+    """Choose between the meanings of a name that has several."""
+    if api.op == ops.CAST and api.name == "to":
+        return (api, Dtype(UNKNOWN)) if arguments.starred else (_MOVE, None)
+    if api.result == PAIR and "a" in roles and is_tensor(inputs[roles.index("a")]):
+        return _BETWEEN_TENSORS.get(api.name.rpartition(".")[2], api), None
+    if api.name == _NEAREST.name and "o" in roles:
+        method = inputs[roles.index("o")]
+        spelt = method.text if isinstance(method, Text) else getattr(method, "name", "nearest")
+        return (_NEAREST if "nearest" in spelt.lower() else api), None
+    if "x" not in api.slots and any(each.arg is None for each in getattr(node, "keywords", ())):
+        return api, Dtype(UNKNOWN)  # `**factory_kwargs` may hold the dtype
+    return api, None
+
+
+def spread(items: Items, node: ast.expr) -> list[tuple[Value, ast.expr]]:
+    """Return a sequence's members. One that is not written out here gets a starred node."""
+    members = containers.members(items)
+    if items.node is node and items.rest is None and len(members) == len(getattr(node, "elts", ())):
+        listed = list(zip(members, getattr(node, "elts", ()), strict=True))
+    else:
+        hidden = ast.Starred(node, ast.Load(), **_place(node))
+        listed = [(member, hidden) for member in members]
+    flat = []
+    for member, member_node in listed[:32]:
+        flat += (
+            spread(member, member_node)[:2]
+            if isinstance(member, Items)
+            else [(member, member_node)]
+        )
+    return flat
+
+
+def note_missing_dtype(node: ast.expr, frame: Frame) -> bool:
+    """Record a sublayer that was not given the dtype of the Flax module that makes it."""
+    parent = frame.instance
+    dtype = parent.attributes.get("dtype") if parent else None
+    if not (isinstance(dtype, Dtype) and dtype.kind == HALF and isinstance(node, ast.Call)):
+        return False
+    if frame.module is frame.flow.module:
+        frame.flow.without_dtype.append((node, frame.site))
+    return True

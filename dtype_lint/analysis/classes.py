@@ -1,0 +1,206 @@
+"""The project's classes: their bases, their instances, and calling one as a layer."""
+
+import ast
+
+from dtype_lint.analysis import calls, dtypes, functions, names, tensors
+from dtype_lint.analysis.assumptions import role_of
+from dtype_lint.analysis.frames import Frame
+from dtype_lint.analysis.objects import Arguments, Class, Function, Instance, Library
+from dtype_lint.analysis.values import (
+    FALSE,
+    HALF,
+    NONE,
+    NOTHING,
+    NUMPY,
+    OPAQUE,
+    SETTING,
+    WIDE,
+    Choice,
+    Items,
+    Value,
+    is_tensor,
+)
+from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
+
+_BASES = (
+    ("torch.nn.", TORCH),
+    ("keras.layers.", KERAS),
+    ("keras.Layer", KERAS),
+    ("keras.Model", KERAS),
+    ("keras.models.", KERAS),
+    ("keras.engine.base_layer.", KERAS),
+    ("flax.Module", JAX),
+    ("equinox.Module", JAX),
+    ("haiku.Module", JAX),
+)
+_LONGEST_LINEAGE = 24
+
+
+def define(node: ast.ClassDef, frame: Frame, outer: Frame | None) -> Class:
+    flow, module = frame.flow, frame.module
+    if node in flow.classes:
+        return flow.classes[node]
+    cls = flow.classes[node] = Class(node, module, outer)
+    cls.record = any(
+        "dataclass" in ast.unparse(each) for each in node.decorator_list[:2] if _is_short(each)
+    )
+    unresolved = False
+    for base_node in () if cls.record and not cls.methods else node.bases:
+        base = names.evaluate_in(flow, module, base_node, outer)
+        base = base.options[0] if isinstance(base, Choice) else base
+        if isinstance(base, Class):
+            cls.lineage += [each for each in base.lineage if each not in cls.lineage]
+            cls.framework, cls.keras = cls.framework or base.framework, cls.keras or base.keras
+        elif isinstance(base, Library) and (framework := _framework_of(base)):
+            cls.framework, cls.keras = framework, base.keras
+        else:
+            cls.record |= isinstance(base, Library) and base.name.endswith("NamedTuple")
+            unresolved = True
+    del cls.lineage[_LONGEST_LINEAGE:]
+    if unresolved and not cls.framework:
+        cls.framework = _framework_by_methods(cls)
+    if cls.framework == KERAS and TF in module.frameworks:
+        cls.framework = TF
+    return cls
+
+
+def _is_short(decorator: ast.expr) -> bool:
+    return not (isinstance(decorator, ast.Call) and decorator.args)
+
+
+def _framework_of(base: Library) -> str:
+    return next((framework for prefix, framework in _BASES if base.name.startswith(prefix)), "")
+
+
+def _framework_by_methods(cls: Class) -> str:
+    """Recognise a layer whose base class is outside the project."""
+    frameworks = cls.module.frameworks
+    if "forward" in cls.methods and TORCH in frameworks:
+        return "" if cls.methods["forward"].decorator_list and "backward" in cls.methods else TORCH
+    if "call" in cls.methods and frameworks & {TF, KERAS}:
+        return KERAS
+    return JAX if "__call__" in cls.methods and "dtype" in cls.fields and JAX in frameworks else ""
+
+
+def instantiate(cls: Class, arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
+    if cls.record and not cls.framework:
+        fields = dict(zip(cls.fields, arguments.values, strict=False))
+        fields |= {name: value for name, (value, _) in arguments.keywords.items()}
+        return Items(list(fields.values()), NOTHING, list(fields))
+    if not cls.module.computes:
+        return SETTING
+    given = [*enumerate(arguments.values), *((k, v) for k, (v, _) in arguments.keywords.items())]
+    kinds = [(name, functions.kind_of(value)) for name, value in given]
+    dtype = arguments.keyword("dtype")
+    pinned = cls.framework in (TF, KERAS) and _pins(arguments)
+    key = (
+        cls,
+        pinned,
+        frozenset(kind for kind in kinds if kind[1] is not None and kind[0] != "dtype"),
+    )
+    if dtype is not None and cls.framework == JAX:
+        key = cls, _pins(arguments), key[2]
+    flow = frame.flow
+    if key not in flow.instances:
+        flow.instances[key] = Instance(cls, arguments)
+        flow.instances[key].pinned = pinned
+        flow.first_instances.setdefault(cls, flow.instances[key])
+    if cls.framework == JAX and any("dtype" in owner.fields for owner in cls.lineage):
+        position = _field_names(cls).index("dtype")
+        if arguments.get(position, "dtype") is None and not arguments.starred:
+            calls.note_missing_dtype(node, frame)
+    return flow.instances[key]
+
+
+def _pins(arguments: Arguments) -> bool:
+    """Tell whether a layer is told to compute in float32."""
+    dtype = dtypes.as_dtype(arguments.keyword("dtype") or NONE)
+    return (dtype is not None and dtype.kind == WIDE) or arguments.keyword("autocast") is FALSE
+
+
+def note_base_arguments(instance: Instance, arguments: Arguments) -> None:
+    """Handle `super().__init__(dtype="float32")` in a Keras layer."""
+    instance.pinned |= instance.cls.framework in (TF, KERAS) and _pins(arguments)
+
+
+def _field_names(cls: Class) -> list[str]:
+    return list(dict.fromkeys(name for owner in reversed(cls.lineage) for name in owner.fields))
+
+
+def build(instance: Instance, frame: Frame) -> None:
+    """Run the constructors, so that the attributes are known."""
+    instance.built = True
+    cls, arguments = instance.cls, instance.arguments
+    if cls.framework == JAX and not cls.find("__init__"):
+        _set_fields(instance, arguments or Arguments([], [], {}))
+    for name in functions.CONSTRUCTORS:
+        owner = cls.find(name)
+        if owner is None or (name in ("build", "setup") and cls.framework in ("", TORCH)):
+            continue
+        method = Function(owner.methods[name], owner.module, owner.outer, owner, instance)
+        if name == "__init__" and arguments is not None:
+            functions.call(method, arguments, _NO_NODE, frame)
+        else:
+            functions.run_root(method, frame.flow)
+
+
+_NO_NODE = ast.Constant(None)
+
+
+def _set_fields(instance: Instance, arguments: Arguments) -> None:
+    """Bind the dataclass fields of a Flax module."""
+    cls = instance.cls
+    for position, name in enumerate(_field_names(cls)):
+        value = arguments.get(position, name)
+        if role_of(name) == "dtype" and "param" not in name and name != "weight_dtype":
+            given = dtypes.as_dtype(value or NONE)
+            wide = given is not None and given.kind == WIDE
+            instance.attributes[name] = dtypes.PINNED if wide else dtypes.COMPUTE
+        elif value is not None:
+            instance.attributes[name] = value
+        elif not any(owner.fields.get(name) for owner in cls.lineage):
+            instance.attributes[name] = SETTING
+
+
+def call(instance: Instance, arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
+    cls = instance.cls
+    if not instance.built:
+        build(instance, frame)
+    entry = {TORCH: "forward", TF: "call", KERAS: "call"}.get(cls.framework, "__call__")
+    owner = cls.find(entry) or cls.find(entry := "__call__")
+    if owner is None:
+        return calls.unknown(arguments, node, frame, layer=bool(cls.framework))
+    method = Function(owner.methods[entry], owner.module, owner.outer, owner, instance)
+    if entry == "call":
+        arguments = _autocast(method, instance, arguments, frame)
+    return functions.call(method, arguments, node, frame)
+
+
+def _autocast(
+    method: Function, instance: Instance, arguments: Arguments, frame: Frame
+) -> Arguments:
+    """Cast as Keras does: every floating argument in Keras 3, the first one in Keras 2."""
+    everything = instance.cls.keras == 3
+    first = next((parameter.arg for parameter in functions.positional(method)), "")
+    foreign, dtype = (
+        ((HALF,), dtypes.PINNED) if instance.pinned else ((WIDE, NUMPY, OPAQUE), dtypes.COMPUTE)
+    )
+
+    def cast(value: Value, node: ast.expr) -> Value:
+        if isinstance(value, Items):
+            items = [cast(item, node) if is_tensor(item) else item for item in value.items]
+            rest = value.rest and (cast(value.rest, node) if is_tensor(value.rest) else value.rest)
+            return Items(items, rest, value.names)
+        if value.dtype == OPAQUE and role_of(first) in ("count", "mask"):
+            return value
+        return tensors.cast(value, node, frame, dtype) if value.dtype in foreign else value
+
+    values = [
+        cast(value, arguments.nodes[index]) if everything or index == 0 else value
+        for index, value in enumerate(arguments.values)
+    ]
+    keywords = {
+        name: (cast(value, node) if everything or name == first else value, node)
+        for name, (value, node) in arguments.keywords.items()
+    }
+    return Arguments(values, arguments.nodes, keywords, arguments.starred)

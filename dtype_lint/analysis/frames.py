@@ -1,0 +1,102 @@
+"""The state of an analysis: the whole flow, one call, and one statement."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dtype_lint.analysis.values import ASSUMED, Clash, Guard, Operand, Value
+from dtype_lint.frameworks.api import BOTH
+
+if TYPE_CHECKING:
+    from dtype_lint.analysis.masks import Mask
+    from dtype_lint.analysis.modules import Module, Project
+    from dtype_lint.analysis.objects import Class, Instance
+
+Scope = dict[str, Value]
+
+# Scopes are copied on write, so that each statement keeps its own. Larger ones are shared.
+LARGEST_SNAPSHOT = 200
+
+
+class Branch(NamedTuple):
+    """An `if` statement that tests a dtype."""
+
+    guard: Guard
+    node: ast.If
+    site: Site
+
+
+class Flow:
+    """Everything that the analysis of one file found."""
+
+    def __init__(self, module: Module, project: Project) -> None:
+        self.module, self.project = module, project
+        self.ops: defaultdict[str, list[Value]] = defaultdict(list)  # those written in this file
+        self.extremes: list[tuple[Value, int]] = []  # an op, and its input that is a huge scalar
+        self.clashes: list[Clash] = []
+        self.promotions: list[Clash] = []
+        self.promoted: dict[Value, Clash] = {}  # the promotions by op, filled on demand
+        self.branches: list[Branch] = []
+        self.without_dtype: list[tuple[ast.Call, Site]] = []  # sublayers not given the parent's
+        self.outputs: set[Value] = set()  # returned to callers that are not in sight
+        self.masks: list[Mask] | None = None
+        self.dependencies: set[str] = set()
+        self.globals: dict[tuple[str, str], Value] = {}
+        self.classes: dict[ast.ClassDef, Class] = {}
+        self.instances: dict[Any, Instance] = {}
+        self.first_instances: dict[Class, Instance] = {}
+        self.pending: list[Value] = []  # closures and local classes that may never be called
+        self.calls: dict[Any, Frame] = {}
+        self.contexts: defaultdict[ast.AST, int] = defaultdict(int)
+        self.active: set[ast.AST] = set()
+        self.active_layers: set[Value] = set()
+        self.used: list[Value] = []
+
+
+class Frame:
+    """One function, run for one kind of arguments."""
+
+    __slots__ = (
+        "autocast", "caller", "closures", "constructing", "evidence", "flow", "foreign_depth",
+        "framework", "halves", "instance", "loops", "module", "node", "outer", "owner",
+        "parameters", "result", "returns", "scope", "site",
+    )  # fmt: skip
+
+    def __init__(self, flow: Flow, module: Module, node: ast.AST) -> None:
+        self.flow, self.module, self.node = flow, module, node
+        self.framework = module.framework
+        self.scope: Scope = {}
+        self.outer: Frame | None = None  # the frame that a closure was defined in
+        self.caller: Site | None = None
+        self.instance: Instance | None = None
+        self.owner: Class | None = None
+        self.evidence = ASSUMED
+        self.constructing = False
+        self.halves = BOTH
+        self.autocast: bool | None = None
+        self.loops = self.foreign_depth = 0
+        self.parameters: list[Value] = []
+        self.returns: list[Operand] = []
+        self.closures: list[Value] = []
+        self.result: Value | None = None
+        self.site = Site(self, node)
+
+    def begin(self, statement: ast.AST) -> None:
+        self.site = Site(self, statement)
+
+    def bind(self, name: str, value: Value) -> None:
+        if len(self.scope) < LARGEST_SNAPSHOT:
+            self.scope = self.scope.copy()
+        self.scope[name] = value
+
+
+class Site:
+    """A statement, and what held when it began."""
+
+    __slots__ = ("autocast", "frame", "halves", "scope", "statement")
+
+    def __init__(self, frame: Frame, statement: ast.AST) -> None:
+        self.frame, self.statement = frame, statement
+        self.scope, self.halves, self.autocast = frame.scope, frame.halves, frame.autocast

@@ -1,0 +1,285 @@
+"""Call the project's own functions. A body runs once for each kind of arguments."""
+
+import ast
+from typing import Any
+
+from dtype_lint.analysis import assumptions, expressions, joins, names, roots, statements
+from dtype_lint.analysis.frames import Flow, Frame
+from dtype_lint.analysis.objects import Arguments, Function, Instance
+from dtype_lint.analysis.values import (
+    ASSUMED,
+    DOUBTFUL,
+    EXPECTED,
+    EXTREME,
+    FLOATING,
+    HALF,
+    HUGE,
+    INTEGRAL,
+    MASK_INPUT,
+    MAYBE,
+    NONE,
+    NOTHING,
+    OBJECT,
+    OPAQUE,
+    OPTIONAL,
+    SCALAR,
+    SYMBOLIC,
+    UNKNOWN,
+    UPCAST,
+    WEAK,
+    WIDE,
+    Dtype,
+    Items,
+    Object,
+    Operand,
+    Text,
+    Value,
+    is_tensor,
+)
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BOTH, JAX
+
+ENTRY_POINTS = ("forward", "call", "__call__")
+CONSTRUCTORS = ("__init__", "__post_init__", "build", "setup")
+DEEPEST_CALL = 30
+_DEEPEST_IMPORTED_CALL = 5
+_MOST_CONTEXTS = 24
+_SHORT_FUNCTION = 12  # lines
+_KEYED_FACTS = WEAK | UPCAST | MAYBE | EXTREME | MASK_INPUT | SYMBOLIC
+
+Given = dict[str, tuple[Value, ast.expr]]
+
+
+def call(function: Function, arguments: Arguments, node: ast.expr, caller: Frame) -> Value:
+    flow, definition = caller.flow, function.definition
+    imported_depth = caller.foreign_depth + 1 if function.module is not flow.module else 0
+    if (
+        definition in flow.active
+        or len(flow.active) >= DEEPEST_CALL
+        or imported_depth > _DEEPEST_IMPORTED_CALL
+    ):
+        return NOTHING
+    given = match(function, arguments)
+    key = _context(function, given, node, caller)
+    frame = flow.calls.get(key)
+    if frame is not None:
+        _link(frame, given, caller)
+    elif flow.contexts[definition] >= 4 * _MOST_CONTEXTS:
+        return NOTHING
+    else:
+        frame = flow.calls[key] = _enter(function, flow, caller)
+        frame.foreign_depth = imported_depth
+        _run(frame, function, given, arguments.starred)
+    return _returned(frame.result or NOTHING, node, caller, frame)
+
+
+def run_root(function: Function, flow: Flow) -> Frame:
+    """Run a function that nothing in this file calls, on assumed arguments."""
+    frame = _enter(function, flow, None)
+    _run(frame, function, {}, starred=True)
+    result = frame.result or NOTHING
+    flow.outputs.update(result.items if isinstance(result, Items) else [result])
+    return frame
+
+
+def positional(function: Function) -> list[ast.arg]:
+    """Return the positional parameters, without the one that takes the receiver."""
+    spec = function.definition.args
+    listed = spec.posonlyargs + spec.args if spec.posonlyargs else spec.args
+    return listed[1:] if function.receiver is not None else listed
+
+
+def match(function: Function, arguments: Arguments) -> Given:
+    listed = positional(function)
+    given = dict(arguments.keywords)
+    for parameter, value, node in zip(listed, arguments.values, arguments.nodes, strict=False):
+        given[parameter.arg] = value, node
+    if (extra := function.definition.args.vararg) and len(arguments.values) > len(listed):
+        given[extra.arg] = Items(arguments.values[len(listed) :]), arguments.nodes[len(listed)]
+    return given
+
+
+def kind_of(value: Value, depth: int = 0) -> Any:
+    """Return what matters about an argument. Two calls that agree on it share one run."""
+    if value.dtype == OBJECT:
+        if isinstance(value, Items):
+            return tuple(kind_of(item, 1) for item in value.items[:4]) if depth == 0 else None
+        if isinstance(value, Dtype):
+            return value.kind, value.literal, value.halves
+        if isinstance(value, Function):
+            return value.definition, value.receiver
+        return None if type(value) in (Object, Text) else value
+    if value.dtype == SCALAR:
+        small_integer = value.facts & INTEGRAL and abs(value.const or 0) < HUGE
+        return None if small_integer else value.const
+    facts = value.facts & _KEYED_FACTS
+    if value.dtype == UNKNOWN and not facts & ~MASK_INPUT:
+        return None
+    origin = value.origins[0].node if value.origins else None
+    return value.dtype, value.evidence, facts, origin, value.const
+
+
+def _context(function: Function, given: Given, node: ast.expr, caller: Frame) -> Any:
+    definition = function.definition
+    kinds = []
+    for name, (value, _) in given.items():
+        if (kind := kind_of(value)) is not None and kind != ():
+            kinds.append((name, kind))
+    # A short helper is run for each place that calls it, so that its callers' flows stay apart.
+    short = (definition.end_lineno or 0) - _first_line(definition) < _SHORT_FUNCTION
+    place = node if short and caller.flow.contexts[definition] < _MOST_CONTEXTS else None
+    state = caller.halves, caller.autocast, caller.constructing
+    return definition, function.receiver, function.outer, frozenset(kinds), place, state
+
+
+def _first_line(definition: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> int:
+    if isinstance(definition, ast.Lambda):
+        return definition.lineno
+    return definition.body[1 if len(definition.body) > 1 else 0].lineno  # past a docstring
+
+
+def _link(frame: Frame, given: Given, caller: Frame) -> None:
+    """Connect another caller's arguments to a run that has already been made."""
+    for parameter in frame.parameters:
+        name = getattr(parameter.node, "arg", "")
+        if name in given and is_tensor(value := given[name][0]):
+            parameter.inputs = [*parameter.inputs[:8], value]
+            parameter.data = [*parameter.data[:8], Operand(value, given[name][1], caller.site)]
+            value.used_by(parameter)
+
+
+def _enter(function: Function, flow: Flow, caller: Frame | None) -> Frame:
+    definition, receiver = function.definition, function.receiver
+    frame = Frame(flow, function.module, definition)
+    frame.outer, frame.owner = function.outer, function.owner
+    context = caller or function.outer
+    name = getattr(definition, "name", "")
+    if context is not None:
+        frame.framework = frame.framework or context.framework
+        frame.evidence, frame.constructing = min(context.evidence, ASSUMED), context.constructing
+        frame.halves, frame.autocast = context.halves, context.autocast
+    elif assumptions.file_is_float32_setting(flow.module.path):
+        frame.evidence = DOUBTFUL
+    if caller is not None:
+        frame.caller = caller.site
+    elif function.outer is not None:
+        frame.constructing, frame.halves = False, BOTH
+    if function.outer is not None:
+        frame.instance = function.outer.instance
+    if isinstance(receiver, Instance):
+        frame.instance = receiver
+        frame.framework = receiver.cls.framework or frame.framework
+        frame.constructing = name in CONSTRUCTORS or (frame.constructing and caller is not None)
+        if name in ENTRY_POINTS and receiver.cls.framework:
+            frame.evidence, frame.constructing = EXPECTED, False
+    owner = function.owner.definition.name if function.owner else ""
+    if assumptions.names_float32_setting(name) or assumptions.names_float32_setting(owner):
+        frame.evidence = DOUBTFUL
+    for decorator in getattr(definition, "decorator_list", ()):
+        if (state := statements.autocast_state(decorator)) is not None:
+            frame.autocast = state
+        for keyword in getattr(decorator, "keywords", ()):
+            if keyword.arg in ("input_signature", "cast_inputs"):
+                frame.evidence = DOUBTFUL
+    frame.begin(definition)
+    return frame
+
+
+def _run(frame: Frame, function: Function, given: Given, starred: bool) -> None:
+    flow, definition = frame.flow, function.definition
+    flow.contexts[definition] += 1
+    flow.active.add(definition)
+    _bind_parameters(frame, function, given, starred)
+    if isinstance(definition, ast.Lambda):
+        frame.begin(definition)
+        value = expressions.evaluate(definition.body, frame)
+        frame.returns.append(Operand(value, definition.body, frame.site))
+    else:
+        statements.execute(definition.body, frame)
+    result, halves = None, 0
+    for value, _, site in frame.returns:
+        if site.halves and result is not None:
+            result = joins.join(result, value, frame.site, halves, site.halves)
+        elif site.halves:
+            result = value
+        halves |= site.halves
+    frame.result = result or NONE
+    if frame.instance is not None:
+        for name, value in frame.scope.items():
+            if name.startswith("self.") and value is not NONE and _is_merged(value):
+                frame.instance.attributes[name[5:]] = value
+    flow.active.discard(definition)
+    if frame.module is flow.module:
+        roots.defer(frame)
+
+
+def _is_merged(value: Value) -> bool:
+    """Tell whether a branch may have produced this, unseen by the assignments themselves."""
+    return value.op == ops.JOIN or value.dtype in (OBJECT, SCALAR) or value.origins != ()
+
+
+def _bind_parameters(frame: Frame, function: Function, given: Given, starred: bool) -> None:
+    spec, scope = function.definition.args, {}
+    listed = spec.posonlyargs + spec.args
+    defaults = [None] * (len(listed) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
+    for index, (parameter, default) in enumerate(
+        zip(listed + spec.kwonlyargs, defaults, strict=True)
+    ):
+        if index == 0 and function.receiver is not None and listed:
+            scope[parameter.arg] = function.receiver
+        else:
+            scope[parameter.arg] = _argument(frame, parameter, default, given, starred)
+    for extra in (spec.vararg, spec.kwarg):
+        if extra is not None:
+            scope[extra.arg] = given[extra.arg][0] if extra.arg in given else NOTHING
+    frame.scope = scope
+
+
+def _argument(
+    frame: Frame, parameter: ast.arg, default: ast.expr | None, given: Given, starred: bool
+) -> Value:
+    optional = isinstance(default, ast.Constant) and default.value is None
+    passed, node = given.get(parameter.arg, (NONE, None))
+    if node is None and default is not None and not optional:
+        passed = names.evaluate_in(frame.flow, frame.module, default, frame.outer)
+        if not (starred and isinstance(passed, Dtype)):
+            return passed
+        if frame.framework != JAX:
+            return Dtype(OPAQUE if passed.kind == WIDE else passed.kind)
+        passed = NONE  # in JAX, a float32 default is how a dtype is left to the caller
+    if passed is NONE or passed is NOTHING:
+        value = _assumed(frame, parameter)
+    elif not is_tensor(passed):
+        return passed
+    else:
+        value = passed.alias(ops.PARAMETER, parameter, frame.site)
+        if passed.dtype == UNKNOWN and not passed.facts & (MASK_INPUT | EXTREME):
+            guess = _assumed(frame, parameter)
+            if guess.facts & FLOATING and guess.dtype == HALF:
+                value.dtype, value.evidence = HALF, guess.evidence
+            value.facts |= guess.facts & (FLOATING | MASK_INPUT)
+    if value.op == ops.PARAMETER:
+        value.data = (
+            [Operand(passed, node, frame.caller)] if value.inputs and node and frame.caller else []
+        )
+        value.facts |= OPTIONAL if optional else 0
+        frame.parameters.append(value)
+    return value
+
+
+def _assumed(frame: Frame, parameter: ast.arg) -> Value:
+    value = assumptions.assume(parameter, frame, frame.evidence)
+    if value.dtype == HALF and frame.instance is not None and frame.instance.pinned:
+        value.dtype = WIDE
+    return value
+
+
+def _returned(value: Value, node: ast.expr, caller: Frame, callee: Frame, depth: int = 0) -> Value:
+    if is_tensor(value):
+        result = value.alias(ops.RESULT, node, caller.site)
+        result.data = callee
+        return result
+    if isinstance(value, Items) and value.items and depth == 0:
+        items = [_returned(item, node, caller, callee, 1) for item in value.items]
+        return Items(items, value.rest, value.names)
+    return value

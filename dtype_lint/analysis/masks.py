@@ -1,0 +1,222 @@
+"""Follow each huge or infinite constant from where it enters a tensor to where it is used."""
+
+import math
+from dataclasses import dataclass, field
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.assumptions import role_of, words
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import BOOL, HALF, MASK_INPUT, SCALAR, Operand, Value, is_tensor
+from dtype_lint.frameworks import ops
+
+# Whether a mask can cover a whole row.
+PADDING = "padding"  # it comes from the data, so it can
+OPEN = "open"  # causal or top-k, so it cannot
+UNCLEAR = "unclear"
+
+_PLACING = frozenset({ops.FILL, ops.SELECT, ops.FILLED, ops.CONVERT, ops.CAST})
+_BOUNDING = frozenset({ops.CLAMP, ops.MAXIMUM, ops.MINIMUM})
+_SUMS = (ops.ADD, ops.SUBTRACT)
+_CARRYING = ops.SAME_VALUES | ops.ARITHMETIC | {
+    ops.TRIANGLE, ops.SELECT, ops.FILL, ops.WRITE, ops.CONCAT, ops.MINIMUM, ops.CONTROL,
+}  # fmt: skip
+_MASK_LOGIC = _CARRYING | {ops.LOGICAL, ops.COMPARE, ops.MAXIMUM, ops.ROUND, ops.ABS}
+_STRUCTURAL = frozenset({"causal", "future", "subsequent", "tril", "triu", "ahead", "band", "diag"})
+_LONGEST_TRAIL = 300
+
+
+@dataclass(eq=False)
+class Mask:
+    """One constant, and what happens to the tensor that holds it."""
+
+    entry: Value
+    constant: Operand
+    number: float
+    halves: int
+    holders: dict[Value, bool] = field(default_factory=dict)  # and whether it is bare of scores
+    conditions: list[Value] = field(default_factory=list)
+    sums: list[tuple[Value, Value]] = field(default_factory=list)  # an add, and its other operand
+    softmaxes: list[Value] = field(default_factory=list)
+    products: list[Value] = field(default_factory=list)  # with a 0/1 mask
+    narrowed: Value | None = None  # the first half-precision holder
+    scaled: bool = False
+    fused: bool = False  # it is given to a fused attention kernel
+    inspected: bool = False  # other code looks at it, or may
+
+    @property
+    def infinite(self) -> bool:
+        return math.isinf(self.number)
+
+    @property
+    def bounds(self) -> bool:
+        return self.entry.op in _BOUNDING
+
+    @property
+    def needs_room(self) -> bool:
+        """Whether later arithmetic would push the dtype's very minimum to -inf."""
+        logs = any(softmax.op == ops.LOG_SOFTMAX for softmax in self.softmaxes)
+        return bool(self.sums) or self.entry.op in _SUMS or self.scaled or logs
+
+    @property
+    def coverage(self) -> str:
+        kinds = {coverage(condition) for condition in self.conditions}
+        return PADDING if PADDING in kinds else OPEN if kinds == {OPEN} else UNCLEAR
+
+
+def masks(flow: Flow) -> list[Mask]:
+    if flow.masks is None:
+        traced = [_trace(flow, entry, index) for entry, index in flow.extremes]
+        flow.masks = [mask for mask in traced if mask is not None]
+    return flow.masks
+
+
+def _trace(flow: Flow, entry: Value, index: int) -> Mask | None:
+    constant = entry.operand(index)
+    halves = entry.halves & constant.value.halves
+    known = entry.op in _PLACING or entry.op in _BOUNDING or entry.op in (*_SUMS, ops.MULTIPLY)
+    if not (halves and known and entry.roles[index] in "xyvlhs"):
+        return None
+    mask = Mask(entry, constant, constant.value.const or 0.0, halves)
+    others = [value for value in queries.operands(entry) if is_tensor(value)]
+    if entry.op == ops.MULTIPLY:
+        mask.conditions += [value for value in others if value.const is None]
+    _hold(mask, entry, entry.op == ops.MULTIPLY or all(map(is_blank, others)))
+    queue = [] if mask.bounds else [entry]
+    for value in queue:
+        mask.inspected |= value in flow.outputs or len(queue) > _LONGEST_TRAIL
+        for user in value.users or () if len(queue) <= _LONGEST_TRAIL else ():
+            if user not in mask.holders and _step(mask, value, user):
+                queue.append(user)
+    return mask
+
+
+def _hold(mask: Mask, value: Value, bare: bool) -> None:
+    mask.holders[value] = bare
+    if mask.narrowed is None and value.dtype == HALF:
+        mask.narrowed = value
+    # The first choice places the mask; later ones belong to other masks.
+    if not mask.conditions and value.op in (ops.FILL, ops.SELECT, ops.WRITE, ops.TRIANGLE):
+        chooser = value if value.op == ops.TRIANGLE else value.input("c") or value.input("i")
+        mask.conditions += [chooser] if chooser else []
+
+
+def _step(mask: Mask, value: Value, user: Value) -> bool:
+    """Note what a user does with the mask, and tell whether its result still holds it."""
+    op, inputs = user.op, queries.operands(user)
+    if op == ops.ATTENTION:
+        mask.fused = True
+        return False
+    if value not in inputs:
+        mask.inspected |= op != ops.FILLED
+        return False
+    if op in (ops.SOFTMAX, ops.LOG_SOFTMAX):
+        mask.softmaxes.append(user)
+        return False
+    others = [each for each in inputs if each is not value and is_tensor(each)]
+    bare = mask.holders[value]
+    if op == ops.MATMUL and others and all(map(_is_ones, others)):
+        pass
+    elif op not in _CARRYING or (op == ops.CAST and user.dtype == BOOL):
+        mask.inspected = True
+        return False
+    elif op in _SUMS and others:
+        mask.sums.append((user, others[0]))
+        bare = bare and is_blank(others[0])
+    elif op == ops.MULTIPLY and others and is_zero_one(others[0]):
+        mask.products.append(user)
+        mask.conditions += [] if mask.conditions else others
+    elif op in (ops.MULTIPLY, ops.DIVIDE):
+        mask.scaled = True
+    elif op in (ops.SELECT, ops.FILL):
+        bare = bare and all(map(is_blank, others))
+    _hold(mask, user, bare)
+    return True
+
+
+def _is_ones(value: Value) -> bool:
+    found = queries.sources(value, ops.SAME_VALUES | {ops.WRITE})
+    return all(each.op == ops.FILLED for each in found) and any(each.const == 1 for each in found)
+
+
+def is_blank(value: Value) -> bool:
+    """Tell whether a tensor holds only constants and masks, and no activations."""
+    for source in queries.upstream_while(value, lambda each: each.op in _CARRYING, 40):
+        if source.op in _CARRYING and queries.operands(source):
+            continue
+        if source.dtype not in (SCALAR, BOOL) and not source.facts & MASK_INPUT:
+            if source.op not in (ops.FILLED, ops.INDICATOR, ops.LOGICAL):
+                return False
+    return True
+
+
+def is_zero_one(value: Value) -> bool:
+    found = queries.sources(value, ops.SAME_VALUES | {ops.SUBTRACT, ops.TRIANGLE, ops.MULTIPLY})
+    tensors = [each for each in found if each.dtype != SCALAR]
+    return bool(tensors) and all(
+        each.dtype == BOOL or each.facts & MASK_INPUT or each.op in (ops.INDICATOR, ops.LOGICAL)
+        or each.const == 1
+        for each in tensors
+    )  # fmt: skip
+
+
+def coverage(condition: Value) -> str:
+    """Tell whether a condition comes from the data, or from structure that leaves rows open."""
+    kinds, seen, queue = set(), {condition}, [(condition, False)]
+    for value, compared in queue:
+        kind = _leaf_coverage(value, compared)
+        if kind == "diagonal":
+            return OPEN
+        if kind is not None:
+            kinds.add(kind)
+            continue
+        for source, role in zip(value.inputs, value.roles or "x" * len(value.inputs), strict=True):
+            if source not in seen and source.dtype != SCALAR and role != "a" and len(seen) < 80:
+                seen.add(source)
+                queue.append((source, compared or value.op == ops.COMPARE))
+    kinds.discard("")
+    return PADDING if PADDING in kinds else OPEN if kinds == {OPEN} else UNCLEAR
+
+
+def _leaf_coverage(value: Value, compared: bool) -> str | None:
+    """Classify one value that a condition was built from, or return None to look further."""
+    if value.op == ops.PARAMETER:
+        name = queries.parameter_name(value)
+        if not _STRUCTURAL.isdisjoint(words(name)) and not value.inputs:
+            return OPEN
+        if value.inputs:
+            return None
+        return "" if compared and value.dtype == HALF and role_of(name) != "mask" else PADDING
+    if value.op == ops.COMPARE and any(map(_is_ranked, value.inputs)):
+        return OPEN
+    if value.op == ops.INDICATOR and value.api is not None:
+        if value.api.name.endswith("eye"):
+            return "diagonal"
+        return PADDING if value.api.name.endswith("sequence_mask") else UNCLEAR
+    if value.op in (ops.RANGE, ops.RANK) or (
+        value.op == ops.TRIANGLE and _is_fixed_triangle(value)
+    ):
+        return OPEN
+    if value.op == ops.FILLED or value.site is None:
+        return "" if value.op == ops.FILLED or value.op == ops.OBJECT else UNCLEAR
+    return None if value.op in _MASK_LOGIC else UNCLEAR
+
+
+def _is_fixed_triangle(triangle: Value) -> bool:
+    return all(
+        each.op == ops.FILLED or each.dtype == SCALAR
+        for inner in queries.operands(triangle)
+        for each in queries.sources(inner, _CARRYING)
+    )
+
+
+def _is_ranked(value: Value) -> bool:
+    through = ops.SAME_VALUES | ops.ARITHMETIC | {ops.CUMSUM, ops.SOFTMAX}
+    return any(
+        each.op in (ops.RANK, ops.REDUCE_MAX) for each in queries.upstream(value, through, 20)
+    )
+
+
+def nan_is_handled(softmax: Value) -> Value | None:
+    """Return the op that overwrites or tests a softmax's result, if there is one."""
+    through = ops.SAME_VALUES | {ops.MULTIPLY}
+    return queries.reaches(softmax, (ops.FILL, ops.SELECT, ops.NAN_CHECK), through)

@@ -1,0 +1,159 @@
+"""Parsed modules, their top-level names, and where their imports lead on disk."""
+
+import ast
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dtype_lint import sources
+from dtype_lint.frameworks import PACKAGES
+from dtype_lint.frameworks.api import KERAS, TF
+
+# Imported trees are kept up to this much source. A tree takes about 25 times its text.
+KEPT_CHARACTERS = 1_500_000
+_FRAMEWORK_WORDS = ("torch", "tensorflow", "keras", "jax", "flax", " tf.")
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
+
+
+class Binding(NamedTuple):
+    """A top-level statement that gives a name its value."""
+
+    statement: ast.stmt
+    alias: ast.alias | None
+    conditional: bool
+
+
+def mentions_framework(text: str) -> bool:
+    return any(word in text for word in _FRAMEWORK_WORDS)
+
+
+class Module:
+    """One file. It holds only syntax, so that many checks can share it."""
+
+    def __init__(self, path: str, text: str, tree: ast.Module) -> None:
+        self.path, self.tree, self.size = path, tree, len(text)
+        self.computes = mentions_framework(text)
+        self.bindings: dict[str, list[Binding]] = {}
+        self.star_imports: list[ast.ImportFrom] = []
+        self.frameworks: set[str] = set()
+        self._index(tree.body, conditional=False)
+        if TF in self.frameworks:
+            self.frameworks.discard(KERAS)
+        self.framework = next(iter(self.frameworks)) if len(self.frameworks) == 1 else ""
+        self.uses_keras_ops = "keras" in text and ("keras.ops" in text or " ops." in text)
+
+    def _bind(self, name: str, binding: Binding) -> None:
+        self.bindings.setdefault(name, []).append(binding)
+
+    def _note_package(self, dotted: str) -> None:
+        if framework := PACKAGES.get(dotted.partition(".")[0]):
+            self.frameworks.add(framework)
+
+    def _index(self, body: Iterable[ast.stmt], conditional: bool) -> None:
+        for node in body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.AsyncFunctionDef):
+                self._bind(node.name, Binding(node, None, conditional))
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                self._index_import(node, conditional)
+            elif isinstance(node, ast.Assign | ast.AnnAssign):
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    for name in target.elts if isinstance(target, ast.Tuple) else [target]:
+                        if isinstance(name, ast.Name) and node.value:
+                            self._bind(name.id, Binding(node, None, conditional))
+            elif isinstance(node, ast.If):
+                self._index(node.body + node.orelse, True)
+            elif isinstance(node, ast.Try):
+                handlers = [inner for handler in node.handlers for inner in handler.body]
+                self._index(node.body + node.orelse + handlers, True)
+            elif isinstance(node, ast.With):
+                self._index(node.body, conditional)
+
+    def _index_import(self, node: ast.Import | ast.ImportFrom, conditional: bool) -> None:
+        if isinstance(node, ast.ImportFrom) and not node.level:
+            self._note_package(node.module or "")
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                self._note_package(alias.name)
+            elif alias.name == "*":
+                self.star_imports.append(node)
+                continue
+            name = alias.asname or alias.name.partition(".")[0]
+            self._bind(name, Binding(node, alias, conditional))
+
+
+class Project:
+    """Finds and loads imported files. Each look at the disk is added to `seen`."""
+
+    def __init__(self) -> None:
+        self._modules: OrderedDict[str, Module | None] = OrderedDict()
+        self._kept = 0
+        self._exists: dict[str, bool] = {}
+
+    def forget(self, path: str) -> None:
+        if module := self._modules.pop(path, None):
+            self._kept -= module.size
+
+    def load(self, path: str, seen: set[str]) -> Module | None:
+        seen.add(path)
+        if path in self._modules:
+            self._modules.move_to_end(path)
+            return self._modules[path]
+        module = self._modules[path] = self._read(path)
+        self._kept += module.size if module else 0
+        return module
+
+    def trim(self) -> None:
+        """Drop the least recently used trees. Not during a check, which compares their nodes."""
+        while self._kept > KEPT_CHARACTERS:
+            self.forget(next(iter(self._modules)))
+
+    @staticmethod
+    def _read(path: str) -> Module | None:
+        try:
+            text, tree = sources.parse_file(path)
+        except sources.SourceError:
+            return None  # that file gets its own finding when it is checked
+        return Module(path, text, tree)
+
+    def _has(self, path: str, seen: set[str]) -> bool:
+        seen.add(path)
+        if path not in self._exists:
+            self._exists[path] = os.path.exists(path)
+        return self._exists[path]
+
+    def module_file(self, stem: str, seen: set[str]) -> str | None:
+        """Return the file of the module or package at a path without its extension."""
+        for path in (stem + ".py", os.path.join(stem, "__init__.py")):
+            if self._has(path, seen):
+                return path
+        return None
+
+    def locate(self, importer: str, dotted: str, level: int, seen: set[str]) -> str | None:
+        """Return the path, without extension, that an import names within the project."""
+        folder = os.path.dirname(importer)
+        parts = dotted.split(".") if dotted else []
+        if level:
+            for _ in range(level - 1):
+                folder = os.path.dirname(folder)
+            return os.path.join(folder, *parts)
+        for root in self._roots(folder, seen):
+            top = os.path.join(root, parts[0])
+            stem = os.path.join(root, *parts)
+            if self.module_file(top, seen) or (len(parts) > 1 and self.module_file(stem, seen)):
+                return stem
+        return None
+
+    def _roots(self, folder: str, seen: set[str]) -> list[str]:
+        """Return the folders that absolute imports may start from, nearest first."""
+        while self._has(os.path.join(folder, "__init__.py"), seen):
+            if (parent := os.path.dirname(folder)) == folder:
+                break
+            folder = parent
+        roots = [folder]
+        for _ in range(4):
+            if any(self._has(os.path.join(folder, name), set()) for name in _PROJECT_MARKERS):
+                return [*roots, os.path.join(folder, "src")]
+            folder = os.path.dirname(folder)
+            roots.append(folder)
+        return roots[:3]

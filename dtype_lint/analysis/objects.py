@@ -1,0 +1,161 @@
+"""Values that can be called or have attributes: libraries, functions, classes and layers."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtype_lint.analysis.values import Dtype, Object, Value
+from dtype_lint.frameworks import FUNCTIONS, LAYERS, canonical
+from dtype_lint.frameworks.api import Api
+
+if TYPE_CHECKING:
+    from dtype_lint.analysis.frames import Frame
+    from dtype_lint.analysis.modules import Module
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class Arguments(NamedTuple):
+    """The evaluated arguments of a call, each with its expression."""
+
+    values: list[Value]
+    nodes: list[ast.expr]
+    keywords: dict[str, tuple[Value, ast.expr]]
+    starred: bool = False  # there may be more
+
+    def get(self, position: int, name: str = "") -> Value | None:
+        if position < len(self.values):
+            return self.values[position]
+        return self.keyword(name)
+
+    def keyword(self, name: str) -> Value | None:
+        return self.keywords[name][0] if name in self.keywords else None
+
+    def after(self, count: int) -> Arguments:
+        return Arguments(self.values[count:], self.nodes[count:], self.keywords, self.starred)
+
+
+class Library(Object):
+    """A dotted name outside the project. `keras` is 2 or 3 where the import tells which."""
+
+    __slots__ = ("children", "keras", "layer", "name")
+
+    def __init__(self, name: str, keras: int = 0) -> None:
+        super().__init__()
+        self.name, self.keras = name, keras
+        self.api, self.layer = FUNCTIONS.get(name), LAYERS.get(name)
+        self.children: dict[str, Library] = {}
+
+    def child(self, attribute: str) -> Library:
+        if attribute not in self.children:
+            name = f"{self.name}.{attribute}" if self.name else attribute
+            keras = {"tf_keras": 2, "keras": 3, "keras_core": 3}.get(name, self.keras)
+            self.children[attribute] = Library(canonical(name), keras)
+        return self.children[attribute]
+
+
+_ROOT = Library("")
+
+
+def library(dotted: str) -> Library:
+    found = _ROOT
+    for part in dotted.split("."):
+        found = found.child(part)
+    return found
+
+
+class Package(Object):
+    """A module or package of the project, by its path without extension."""
+
+    __slots__ = ("stem",)
+
+    def __init__(self, stem: str) -> None:
+        super().__init__()
+        self.stem = stem
+
+
+class Function(Object):
+    __slots__ = ("definition", "module", "outer", "owner", "receiver")
+
+    def __init__(
+        self,
+        definition: FunctionNode,
+        module: Module,
+        outer: Frame | None = None,
+        owner: Class | None = None,
+        receiver: Value | None = None,
+    ) -> None:
+        super().__init__()
+        self.definition, self.module, self.outer = definition, module, outer
+        self.owner, self.receiver = owner, receiver
+
+
+class Partial(Object):
+    __slots__ = ("arguments", "function")
+
+    def __init__(self, function: Value, arguments: Arguments) -> None:
+        super().__init__()
+        self.function, self.arguments = function, arguments
+
+
+class Class(Object):
+    """A class of the project. `framework` is set when its instances are layers."""
+
+    __slots__ = ("definition", "fields", "keras", "lineage", "methods", "module", "outer", "record")
+
+    def __init__(self, definition: ast.ClassDef, module: Module, outer: Frame | None) -> None:
+        super().__init__()
+        self.definition, self.module, self.outer = definition, module, outer
+        self.lineage = [self]
+        self.keras = 0
+        self.record = False
+        self.methods: dict[str, ast.FunctionDef] = {}
+        self.fields: dict[str, ast.expr | None] = {}
+        for node in definition.body:
+            if isinstance(node, ast.FunctionDef):
+                self.methods.setdefault(node.name, node)
+            elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+                self.fields[node.target.id] = node.value
+            elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                self.fields[node.targets[0].id] = node.value
+
+    def find(self, name: str, after: Class | None = None) -> Class | None:
+        """Return the class that defines a method, looking past `after` for `super()`."""
+        start = self.lineage.index(after) + 1 if after in self.lineage else 0
+        for cls in self.lineage[start:]:
+            if name in cls.methods:
+                return cls
+        return None
+
+
+class Instance(Object):
+    """An object of a project class. Its constructor runs when it is first needed."""
+
+    __slots__ = ("arguments", "attributes", "built", "cls", "pinned")
+
+    def __init__(self, cls: Class, arguments: Arguments | None) -> None:
+        super().__init__()
+        self.cls, self.arguments = cls, arguments
+        self.attributes: dict[str, Value] = {}
+        self.built = False
+        self.pinned = False  # it computes in float32 whatever the policy
+
+
+class Super(Object):
+    __slots__ = ("instance", "owner")
+
+    def __init__(self, instance: Instance, owner: Class) -> None:
+        super().__init__()
+        self.instance, self.owner = instance, owner
+
+
+class Layer(Object):
+    """One of a framework's own layers. A container has `children` and no `api`."""
+
+    __slots__ = ("children", "given", "options")
+
+    def __init__(self, api: Api | None, options: Arguments, given: Dtype | None = None) -> None:
+        super().__init__()
+        self.api, self.options, self.given = api, options, given
+        self.children: list[Value] = []

@@ -1,0 +1,84 @@
+"""Choose where the analysis of a file starts. Callers go first, so that they explain callees."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from dtype_lint.analysis import classes, functions, statements
+from dtype_lint.analysis.frames import Flow, Frame
+from dtype_lint.analysis.objects import Class, Function, Instance
+
+
+def run(flow: Flow, text: str) -> None:
+    module = flow.module
+    top = Frame(flow, module, module.tree)
+    bound = [each.statement for bindings in module.bindings.values() for each in bindings]
+    bound.sort(key=lambda node: -node.lineno)  # a model is usually defined after its parts
+    defined = [classes.define(node, top, None) for node in bound if isinstance(node, ast.ClassDef)]
+    for cls in defined:
+        _run_layer(cls, top)
+    rest = [method for cls in defined for method in _methods(cls, flow)]
+    rest += [
+        Function(n, module) for n in bound if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)
+    ]
+    rest = [function for function in rest if not flow.contexts.get(function.definition)]
+    mentions = _mentions([getattr(function.definition, "name", "") for function in rest], text)
+    rest.sort(key=lambda function: mentions[getattr(function.definition, "name", "")] > 1)
+    for function in rest:
+        _run_unvisited(function, top)
+    # Last, because a script's float32 example inputs say nothing about the model's real ones.
+    statements.execute(module.tree.body, top)
+    defer(top)
+    while flow.pending:
+        closure = flow.pending.pop()
+        if isinstance(closure, Class):
+            _run_layer(closure, top)
+            flow.pending += _methods(closure, flow)
+        elif isinstance(closure, Function):
+            _run_unvisited(closure, top)
+
+
+def defer(frame: Frame) -> None:
+    """Keep a frame's closures, to be run at the end if nothing has called them."""
+    frame.flow.pending += reversed(frame.closures)
+
+
+def _mentions(names: list[str], text: str) -> Counter[str]:
+    if len(names) < 100:
+        return Counter({name: text.count(name + "(") for name in names})
+    return Counter(re.findall(r"\b(\w+)\(", text))
+
+
+def _instance(cls: Class, flow: Flow) -> Instance:
+    if cls not in flow.first_instances:
+        flow.first_instances[cls] = Instance(cls, None)
+    return flow.first_instances[cls]
+
+
+def _run_layer(cls: Class, top: Frame) -> None:
+    if not cls.framework:
+        return
+    for name in functions.ENTRY_POINTS:
+        if name in cls.methods:
+            instance = _instance(cls, top.flow)
+            _run_unvisited(Function(cls.methods[name], cls.module, cls.outer, cls, instance), top)
+
+
+def _methods(cls: Class, flow: Flow) -> Iterator[Function]:
+    for definition in cls.methods.values():
+        static = any(
+            getattr(each, "id", "") == "staticmethod" for each in definition.decorator_list
+        )
+        receiver = None if static else _instance(cls, flow)
+        yield Function(definition, cls.module, cls.outer, cls, receiver)
+
+
+def _run_unvisited(function: Function, top: Frame) -> None:
+    flow = top.flow
+    if flow.contexts.get(function.definition):
+        return
+    if isinstance(function.receiver, Instance) and not function.receiver.built:
+        classes.build(function.receiver, top)
+    if not flow.contexts.get(function.definition):
+        functions.run_root(function, flow)

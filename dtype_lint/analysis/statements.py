@@ -1,0 +1,285 @@
+"""Execute statements: bindings, branches and loops."""
+
+import ast
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dtype_lint.analysis import classes, containers, expressions, joins, names, tensors
+from dtype_lint.analysis.frames import LARGEST_SNAPSHOT, Branch, Frame, Scope, Site
+from dtype_lint.analysis.objects import Function, Instance
+from dtype_lint.analysis.values import (
+    BOOL,
+    HALF,
+    INT,
+    MASK_INPUT,
+    NOTHING,
+    OBJECT,
+    SCALAR,
+    WEAK,
+    WIDE,
+    Clash,
+    Guard,
+    Items,
+    Operand,
+    Text,
+    Value,
+    is_tensor,
+)
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import FIRST, REFUSES, TF, TORCH, Api
+
+_FILL = Api("[]=", "", ops.FILL, result=FIRST, in_place=True)
+_COPY = Api("[]=", "", ops.WRITE, result=FIRST, in_place=True)
+_PUT = Api("[]=", TORCH, ops.WRITE, result=FIRST, mixing=REFUSES, in_place=True)
+
+
+def execute(body: Iterable[ast.stmt], frame: Frame) -> bool:
+    """Run a block, and tell whether control can reach its end."""
+    for node in body:
+        if handler := _HANDLERS.get(type(node)):
+            frame.site = Site(frame, node)
+            if handler(node, frame) is False:
+                return False
+    return True
+
+
+def _expression(node: ast.Expr, frame: Frame) -> None:
+    if type(node.value) is not ast.Constant:
+        expressions.evaluate(node.value, frame)
+
+
+def _assignment(node: ast.Assign | ast.AnnAssign, frame: Frame) -> None:
+    if node.value is not None:
+        value = expressions.evaluate(node.value, frame)
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            assign(target, value, frame, node.value)
+
+
+def _augmented(node: ast.AugAssign, frame: Frame) -> None:
+    left, right = expressions.evaluate(node.target, frame), expressions.evaluate(node.value, frame)
+    value = expressions.operate(type(node.op), left, right, (node.target, node.value), node, frame)
+    assign(node.target, value, frame)
+
+
+def assign(target: ast.expr, value: Value, frame: Frame, source: ast.expr | None = None) -> None:
+    if isinstance(target, ast.Name):
+        frame.bind(target.id, value)
+    elif isinstance(target, ast.Attribute):
+        owner = expressions.evaluate(target.value, frame)
+        if isinstance(owner, Instance):
+            owner.attributes[target.attr] = value
+            if isinstance(target.value, ast.Name) and target.value.id == "self":
+                frame.bind("self." + target.attr, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        _unpack(target.elts, value, frame)
+    elif isinstance(target, ast.Subscript):
+        _store(target, value, frame, source or target)
+
+
+def _unpack(targets: list[ast.expr], value: Value, frame: Frame) -> None:
+    shift = 0
+    for index, target in enumerate(targets):
+        if isinstance(target, ast.Starred):
+            shift = len(targets)
+            assign(target.value, NOTHING, frame)
+        elif isinstance(value, Items):
+            assign(target, containers.item(value, index - shift), frame)
+        elif is_tensor(value):
+            part = tensors.apply(expressions.INDEX, (value,), (target,), "x", target, frame)
+            assign(target, part, frame)
+        else:
+            assign(target, NOTHING if value.dtype == OBJECT else value, frame)
+
+
+def _store(target: ast.Subscript, value: Value, frame: Frame, source: ast.expr) -> None:
+    base, index = (
+        expressions.evaluate(target.value, frame),
+        expressions.evaluate(target.slice, frame),
+    )
+    if isinstance(base, Items):
+        if isinstance(index, Text):
+            fields = dict(zip(base.names, base.items, strict=False)) | {index.text: value}
+            assign(target.value, Items(list(fields.values()), base.rest, list(fields)), frame)
+    elif is_tensor(base) and value.dtype != OBJECT and not isinstance(index, Text):
+        parts = index.items if isinstance(index, Items) else [index]
+        chooser = next((part for part in parts if is_tensor(part)), NOTHING)
+        inputs, nodes = (base, chooser, value), (target.value, target.slice, source)
+        if value.dtype == SCALAR:
+            api, roles = _FILL, "xcv"
+        else:
+            by_tensor = chooser.dtype in (INT, BOOL) or chooser.facts & MASK_INPUT
+            refuses = by_tensor and base.framework == TORCH and source is not target
+            api, roles = _PUT if refuses else _COPY, "xcy"
+        result = tensors.apply(api, inputs, nodes, roles, target, frame)
+        if not isinstance(target.value, ast.Subscript):
+            assign(target.value, result, frame)
+
+
+def _return(node: ast.Return, frame: Frame) -> bool:
+    if node.value is not None:
+        value = expressions.evaluate(node.value, frame)
+        frame.returns.append(Operand(value, node.value, frame.site))
+    return False
+
+
+def _forked(scope: Scope) -> Scope:
+    return scope if len(scope) < LARGEST_SNAPSHOT else scope.copy()
+
+
+def _if(node: ast.If, frame: Frame) -> bool:
+    test, site = expressions.evaluate(node.test, frame), frame.site
+    before, halves = frame.scope, frame.halves
+    true, false = expressions.truth(test)
+    if isinstance(test, Guard) and frame.module is frame.flow.module:
+        frame.flow.branches.append(Branch(test, node, site))
+    ends = []
+    for body, live in ((node.body, true & halves), (node.orelse, false & halves)):
+        frame.scope, frame.halves = _forked(before) if body else before, live
+        # A branch that only float32 takes is run too, for what it casts, and then dropped.
+        if execute(body, frame) and (frame.halves or not halves):
+            ends.append((frame.scope, frame.halves))
+    if len(ends) == 2:
+        (a, a_halves), (b, b_halves) = ends
+        frame.scope, frame.halves = (
+            joins.join_scopes(a, b, site, a_halves, b_halves),
+            a_halves | b_halves,
+        )
+        if test.dtype == BOOL and test.framework == TF:
+            _check_traced_branches(a, b, frame)
+    elif ends:
+        frame.scope, frame.halves = ends[0]
+    return bool(ends)
+
+
+def _check_traced_branches(a: Scope, b: Scope, frame: Frame) -> None:
+    """AutoGraph turns an `if` on a tensor into `tf.cond`, whose branches must agree."""
+    for name, one in a.items():
+        other = b.get(name, one)
+        wide, half = (one, other) if one.dtype == WIDE else (other, one)
+        if wide.dtype == WIDE and half.dtype == HALF and wide.site.frame is frame:
+            merged = frame.scope[name] = half.alias(ops.CONTROL, wide.node, wide.site)
+            frame.flow.clashes.append(Clash(merged, Operand(wide, wide.node, wide.site), None))
+
+
+def _loop(node: ast.For | ast.While, frame: Frame) -> None:
+    site, before, halves = frame.site, frame.scope, frame.halves
+    if isinstance(node, ast.While):
+        each = expressions.evaluate(node.test, frame)
+    else:
+        each = containers.element(expressions.evaluate(node.iter, frame), frame)
+    frame.loops += 1
+    for _ in range(2 if frame.loops <= 2 else 1):
+        frame.scope = _forked(before)
+        if not isinstance(node, ast.While):
+            assign(node.target, each, frame)
+        execute(node.body, frame)
+        after, frame.halves = frame.scope, halves
+        widened = any(_widened(value, after.get(name)) for name, value in before.items())
+        frame.scope = before = joins.join_scopes(after, before, site)
+        if not widened:
+            break
+    frame.loops -= 1
+    execute(node.orelse, frame)
+
+
+def _widened(before: Value, after: Value | None) -> bool:
+    if after is None or before.dtype != HALF:
+        return False
+    return after.dtype == WIDE and not after.facts & WEAK
+
+
+def autocast_state(node: ast.expr) -> bool | None:
+    """Tell whether a context manager or decorator turns autocast on, or off."""
+    function = node.func if isinstance(node, ast.Call) else node
+    name = getattr(function, "attr", None) or getattr(function, "id", "")
+    if "autocast" not in name:
+        return None
+    for keyword in node.keywords if isinstance(node, ast.Call) else ():
+        if keyword.arg == "enabled" and getattr(keyword.value, "value", True) is False:
+            return False
+        if keyword.arg == "dtype" and getattr(keyword.value, "attr", "") == "float32":
+            return False
+    return not name.startswith(("disable", "no_"))
+
+
+def _with(node: ast.With, frame: Frame) -> bool:
+    autocast = frame.autocast
+    for item in node.items:
+        if (state := autocast_state(item.context_expr)) is not None:
+            frame.autocast = state
+        if item.optional_vars:
+            assign(item.optional_vars, NOTHING, frame)
+    reached = execute(node.body, frame)
+    frame.autocast = autocast
+    return reached
+
+
+def _alternatives(blocks: list[list[ast.stmt]], frame: Frame) -> bool:
+    site, before, halves = frame.site, frame.scope, frame.halves
+    merged = None
+    for block in blocks:
+        frame.scope, frame.halves = _forked(before), halves
+        if execute(block, frame):
+            merged = frame.scope if merged is None else joins.join_scopes(merged, frame.scope, site)
+    frame.scope, frame.halves = before if merged is None else merged, halves
+    return merged is not None
+
+
+def _try(node: ast.Try, frame: Frame) -> bool:
+    blocks = [node.body + node.orelse, *(handler.body for handler in node.handlers)]
+    reached = _alternatives(blocks, frame)
+    return execute(node.finalbody, frame) and reached
+
+
+def _match(node: ast.Match, frame: Frame) -> bool:
+    expressions.evaluate(node.subject, frame)
+    return _alternatives([*(case.body for case in node.cases), []], frame)
+
+
+def _definition(node: ast.FunctionDef | ast.ClassDef, frame: Frame) -> None:
+    if frame.node is frame.module.tree:
+        if node.name in frame.scope:
+            frame.bind(node.name, NOTHING)
+        return  # top-level names are resolved on demand
+    if isinstance(node, ast.ClassDef):
+        value: Value = classes.define(node, frame, outer=frame)
+    else:
+        value = Function(node, frame.module, outer=frame)
+    frame.closures.append(value)
+    frame.bind(node.name, value)
+
+
+def _import(node: ast.Import | ast.ImportFrom, frame: Frame) -> None:
+    if frame.node is not frame.module.tree:
+        for alias in node.names:
+            name = alias.asname or alias.name.partition(".")[0]
+            frame.bind(name, names.imported(node, alias, frame))
+
+
+def _leave(node: ast.stmt, frame: Frame) -> bool:
+    return False
+
+
+_HANDLERS: dict[type, Callable[[Any, Frame], bool | None]] = {
+    ast.Expr: _expression,
+    ast.Assign: _assignment,
+    ast.AnnAssign: _assignment,
+    ast.AugAssign: _augmented,
+    ast.Return: _return,
+    ast.If: _if,
+    ast.For: _loop,
+    ast.AsyncFor: _loop,
+    ast.While: _loop,
+    ast.With: _with,
+    ast.AsyncWith: _with,
+    ast.Try: _try,
+    ast.Match: _match,
+    ast.FunctionDef: _definition,
+    ast.AsyncFunctionDef: _definition,
+    ast.ClassDef: _definition,
+    ast.Import: _import,
+    ast.ImportFrom: _import,
+    ast.Raise: _leave,
+    ast.Continue: _leave,
+    ast.Break: _leave,
+}

@@ -1,0 +1,128 @@
+"""Edits to one expression. libcst gets that expression alone, to settle brackets and commas."""
+
+import re
+
+import libcst as cst
+
+from dtype_lint.edits import AddKeyword, DropRight, Replace, Span, Splice, Wrap
+from dtype_lint.fixers.text import Refused, Text, insertion
+
+# libcst's parser crashes on very long chains, and its code generator overflows sooner.
+_LONGEST_EXPRESSION = 5000
+_MOST_OPERATORS = 250
+_ATOMS = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.List, cst.Dict, cst.ListComp)
+_TIGHT_OPERATORS = (cst.Multiply, cst.Divide, cst.Power, cst.MatrixMultiply)
+_EMPTY = cst.Module([])
+
+
+def _parse(source: str) -> cst.BaseExpression:
+    if (
+        len(source) > _LONGEST_EXPRESSION
+        or len(re.findall(r"[-+*/@.(\[]", source)) > _MOST_OPERATORS
+    ):
+        raise Refused
+    try:
+        node = cst.parse_expression(f"({source}\n)")
+    except (cst.ParserSyntaxError, RecursionError):
+        raise Refused from None
+    return node.with_changes(lpar=node.lpar[1:], rpar=node.rpar[:-1])
+
+
+def _code(node: cst.CSTNode) -> str:
+    return _EMPTY.code_for_node(node)
+
+
+def _is_bracketed(text: Text, span: Span) -> bool:
+    """Tell whether an expression has brackets of its own on its lines, as opposed to a call's."""
+    return bool(re.search(r"(^|[^\w)\]\s])\s*\($", text.before(span))) and text.after(
+        span
+    ).startswith(")")
+
+
+def _needs_brackets_here(text: Text, span: Span) -> bool:
+    """Tell whether a quotient put in this place would bind differently from an atom."""
+    return text.before(span).rstrip().endswith(("*", "/", "@", "%", "-", "~")) or text.after(
+        span
+    ).lstrip().startswith((".", "**", "[", "(", "@"))
+
+
+def wrap(edit: Wrap, text: Text) -> list[Splice]:
+    span, prefix, suffix = edit
+    start, end = text.start(span), text.end(span)
+    if not prefix:
+        node = _parse(text.source(span))
+        is_operator = suffix.startswith(" ")
+        tight = isinstance(node, _ATOMS) or (is_operator and _binds_tightly(node))
+        if not tight and not is_operator and _is_bracketed(text, span):
+            return [insertion((end[0], end[1] + 1), suffix)]
+        if not tight:
+            prefix, suffix = "(", ")" + suffix
+        if is_operator and _needs_brackets_here(text, span):
+            prefix, suffix = "(" + prefix, suffix + ")"
+    return [insertion(start, prefix)] * bool(prefix) + [insertion(end, suffix)]
+
+
+def _binds_tightly(node: cst.BaseExpression) -> bool:
+    if isinstance(node, cst.BinaryOperation):
+        return isinstance(node.operator, _TIGHT_OPERATORS)
+    return isinstance(node, cst.BaseNumber | cst.UnaryOperation)
+
+
+def replace(edit: Replace, text: Text) -> list[Splice]:
+    new = edit.text
+    if "#" in text.source(edit.span) and edit.span.line != edit.span.end_line:
+        raise Refused  # a comment would be lost
+    if not isinstance(_parse(new), _ATOMS) and _needs_brackets_here(text, edit.span):
+        new = f"({new})"
+    return [Splice(*text.start(edit.span), *text.end(edit.span), new)]
+
+
+def add_keyword(edit: AddKeyword, text: Text) -> list[Splice]:
+    source = text.source(edit.span)
+    call = _parse(source)
+    if not isinstance(call, cst.Call) or _code(call) != source:
+        raise Refused
+    argument = f"{edit.name}={edit.text}"
+    line, column = text.end(edit.span)
+    if not call.args:
+        return [insertion((line, column - 1), argument)]
+    last = call.args[-1]
+    if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
+        raise Refused
+    # What follows the last argument's value: a comma, comments, white space and the bracket.
+    tail = (
+        _code(last)[
+            len(
+                _code(
+                    last.with_changes(
+                        comma=cst.MaybeSentinel.DEFAULT,
+                        whitespace_after_arg=cst.SimpleWhitespace(""),
+                    )
+                )
+            ) :
+        ]
+        + ")"
+    )
+    head = source[: len(source) - len(tail)].split("\n")
+    last_line = edit.span.line + len(head) - 1
+    point = (last_line, len(head[-1]) + (text.start(edit.span)[1] if len(head) == 1 else 0))
+    if isinstance(last.comma, cst.Comma) and "\n" in tail and len(head) > 1:
+        indent = re.split(r"\S", head[-1])[0]
+        return [insertion((last_line, len(text.lines[last_line - 1])), f"\n{indent}{argument},")]
+    return [insertion(point, f", {argument}")]
+
+
+def drop_right(edit: DropRight, text: Text) -> list[Splice]:
+    source = text.source(edit.span)
+    operation = _parse(source)
+    if not isinstance(operation, cst.BinaryOperation) or not source.startswith(
+        _code(operation.left)
+    ):
+        raise Refused
+    kept = _code(operation.left)
+    if "#" in source[len(kept) :]:
+        raise Refused
+    lines = kept.split("\n")
+    line, column = text.start(edit.span)
+    start = (line + len(lines) - 1, len(lines[-1]) + (column if len(lines) == 1 else 0))
+    return [Splice(*start, *text.end(edit.span), "")]

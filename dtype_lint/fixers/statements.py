@@ -1,0 +1,43 @@
+"""Edits that add, remove or indent whole lines."""
+
+import re
+
+from dtype_lint.edits import Define, Enclose, InsertAfter, Remove, Splice
+from dtype_lint.fixers.text import Refused, Text, insertion
+
+
+def insert_after(edit: InsertAfter, text: Text) -> list[Splice]:
+    if not text.is_alone(edit.span):
+        return [insertion(text.end(edit.span), f"; {edit.text}")]
+    line = edit.span.end_line
+    return [insertion((line, len(text.lines[line - 1])), f"\n{text.before(edit.span)}{edit.text}")]
+
+
+def remove(edit: Remove, text: Text) -> list[Splice]:
+    span = edit.span
+    if not text.is_alone(span) or text.after(span).strip() or span.end_line == len(text.lines):
+        raise Refused
+    if text.lines[span.line - 2].partition("#")[0].rstrip().endswith(":"):
+        raise Refused  # it may be the only statement of its block
+    return [Splice(span.line, 0, span.end_line + 1, 0, "")]
+
+
+def enclose(edit: Enclose, text: Text) -> list[Splice]:
+    span = edit.span
+    source = text.source(span)
+    if not text.is_alone(span) or '"""' in source or "'''" in source or "\\\n" in source:
+        raise Refused
+    unit = text.indent_unit()
+    header = insertion(text.start(span), f"{edit.header}\n{text.before(span)}{unit}")
+    rest = range(span.line + 1, span.end_line + 1)
+    return [header, *(insertion((line, 0), unit) for line in rest if text.lines[line - 1])]
+
+
+def define(edit: Define, text: Text) -> list[Splice]:
+    line, code = edit
+    if code.count("\n") > 1:
+        code = code.replace("\n    ", "\n" + text.indent_unit())
+        # A comment directly above a definition belongs to it.
+        while line > 1 and re.match(r"#(?!!|.*coding[:=]|\s*%%)", text.lines[line - 2]):
+            line -= 1
+    return [insertion((line, 0), code)]

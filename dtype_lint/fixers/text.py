@@ -1,0 +1,60 @@
+"""Positions in source text. `ast` counts bytes, and splices count characters."""
+
+import re
+
+from dtype_lint.edits import Span, Splice
+
+Point = tuple[int, int]
+
+
+class Refused(Exception):
+    """The source around an edit is not as the edit needs it."""
+
+
+class Text:
+    def __init__(self, text: str) -> None:
+        self.lines = text.split("\n")
+
+    def point(self, line: int, offset: int) -> Point:
+        content = self.lines[line - 1]
+        return line, offset if content.isascii() else len(content.encode()[:offset].decode())
+
+    def start(self, span: Span) -> Point:
+        return self.point(span.line, span.column)
+
+    def end(self, span: Span) -> Point:
+        return self.point(span.end_line, span.end_column)
+
+    def source(self, span: Span) -> str:
+        (line, column), (end_line, end_column) = self.start(span), self.end(span)
+        lines = self.lines[line - 1 : end_line]
+        lines[-1] = lines[-1][:end_column]
+        lines[0] = lines[0][column:]
+        return "\n".join(lines)
+
+    def before(self, span: Span) -> str:
+        """Return what stands before a span on its first line."""
+        line, column = self.start(span)
+        return self.lines[line - 1][:column]
+
+    def after(self, span: Span) -> str:
+        """Return what stands after a span on its last line."""
+        line, column = self.end(span)
+        return self.lines[line - 1][column:]
+
+    def is_alone(self, statement: Span) -> bool:
+        """Tell whether a statement shares its lines with nothing but a comment."""
+        rest = self.after(statement).strip()
+        return not self.before(statement).strip() and (not rest or rest.startswith("#"))
+
+    def indent_unit(self) -> str:
+        """Return one level of this file's indentation."""
+        for previous, line in zip(self.lines, self.lines[1:], strict=False):
+            if previous.endswith(":") and not previous[0].isspace():
+                if found := re.match(r"[ \t]+(?=\w)", line):
+                    return found[0]
+        return "    "
+
+
+def insertion(point: Point, text: str) -> Splice:
+    return Splice(*point, *point, text)

@@ -1,0 +1,78 @@
+"""What `jax.numpy`, `keras.ops` and NumPy spell alike."""
+
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BOOLEAN, DATA, DEFAULT, FIRST, FLOAT, INTEGER, Table
+
+
+def add_methods(t: Table) -> None:
+    """Add the functions that arrays also have as methods."""
+    t.add("reshape transpose squeeze swapaxes repeat ravel take copy", ops.MOVE)
+    t.add("sum", ops.SUM, "xa")
+    t.add("mean", ops.MEAN, "xa", FLOAT)
+    t.add("cumsum", ops.CUMSUM, "xa")
+    t.add("max", ops.REDUCE_MAX, "xa")
+    t.add("min", ops.REDUCE_MIN, "xa")
+    t.add("var std", ops.VARIANCE, "xa", FLOAT)
+    t.add("argmax argmin argsort", ops.RANK, "x", INTEGER)
+    t.add("any all", ops.LOGICAL, "x", BOOLEAN)
+    t.add("clip", ops.CLAMP, "xlh")
+    t.add("dot", ops.MATMUL, "xy")
+    t.add("round", ops.ROUND)
+
+
+def add_functions(t: Table) -> None:
+    add_methods(t)
+    t.add("zeros empty", ops.FILLED, "_d", DEFAULT, constant=0)
+    t.add("ones", ops.FILLED, "_d", DEFAULT, constant=1)
+    t.add("full", ops.FILLED, "_vd", DATA)
+    t.add("zeros_like", ops.FILLED, "xd", FIRST, constant=0)
+    t.add("ones_like", ops.FILLED, "xd", FIRST, constant=1)
+    t.add("full_like", ops.FILLED, "xvd", FIRST)
+    t.add("eye", ops.INDICATOR, "___d", DEFAULT)
+    t.add("tri", ops.TRIANGLE, "___d", DEFAULT)
+    t.add("arange", ops.RANGE, "nnnd", DATA)
+    t.add("linspace", ops.RANGE, "nn", DEFAULT)
+    t.add("array", ops.CONVERT, "xd", DATA)
+    t.add("expand_dims broadcast_to tile split moveaxis flip roll take_along_axis diag", ops.MOVE)
+    t.add("meshgrid", ops.MOVE, "s*")
+    t.add("tril triu", ops.TRIANGLE)
+    t.add("concatenate stack hstack vstack", ops.CONCAT, "s")
+    t.add("where", ops.SELECT, "cxy")
+    t.add("pad", ops.FILL, "x|v", FIRST)
+    t.add("add", ops.ADD, "xy")
+    t.add("subtract", ops.SUBTRACT, "xy")
+    t.add("multiply", ops.MULTIPLY, "xy")
+    t.add("divide true_divide", ops.DIVIDE, "xy", FLOAT)
+    t.add("power", ops.POWER, "xy")
+    t.add("negative", ops.NEGATE)
+    t.add("abs absolute", ops.ABS)
+    t.add("square", ops.SQUARE)
+    t.add("sqrt", ops.SQRT, "x", FLOAT)
+    t.add("reciprocal", ops.RECIPROCAL, "x", FLOAT)
+    t.add("exp expm1", ops.EXP, "x", FLOAT)
+    t.add("log log2 log10 log1p", ops.LOG, "x", FLOAT)
+    t.add("sin cos", ops.TRIG, "x", FLOAT)
+    t.add("tanh", ops.BOUNDED, "x", FLOAT)
+    t.add("floor ceil sign", ops.ROUND)
+    t.add("maximum", ops.MAXIMUM, "xy")
+    t.add("minimum", ops.MINIMUM, "xy")
+    t.add("equal not_equal less less_equal greater greater_equal", ops.COMPARE, "xy", BOOLEAN)
+    t.add("logical_and logical_or", ops.LOGICAL, "xy", BOOLEAN)
+    t.add("logical_not", ops.LOGICAL, "x", BOOLEAN)
+    t.add("isnan isinf isfinite", ops.NAN_CHECK, "x", BOOLEAN)
+    t.add("nan_to_num", ops.NAN_CHECK)
+    t.add("amax", ops.REDUCE_MAX, "xa")
+    t.add("amin", ops.REDUCE_MIN, "xa")
+    t.add("sort", ops.RANK)
+    t.add("linalg.norm", ops.LENGTH, "x_a", FLOAT)
+    t.add("matmul tensordot", ops.MATMUL, "xy")
+    t.add("einsum", ops.MATMUL, "os*")
+    t.add("outer", ops.OUTER, "xy")
+
+
+def add_activations(t: Table) -> None:
+    t.add("relu gelu silu swish elu leaky_relu softplus log_sigmoid", ops.ELEMENTWISE)
+    t.add("sigmoid", ops.SIGMOID)
+    t.add("tanh relu6", ops.BOUNDED)
+    t.add("softmax", ops.SOFTMAX, "xa")
+    t.add("log_softmax", ops.LOG_SOFTMAX, "xa")

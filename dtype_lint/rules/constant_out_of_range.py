@@ -1,0 +1,177 @@
+"""A constant that does not fit half precision is placed in a half-precision tensor."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import masks, queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.masks import Mask
+from dtype_lint.analysis.values import (
+    BFLOAT16_MAX,
+    FLOAT16_MAX,
+    FLOAT32_MAX,
+    HALF,
+    RELATIVE,
+    STORED,
+    WIDE,
+    Dtype,
+    Value,
+)
+from dtype_lint.findings import Level, Related
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BOTH, FLOAT16, TORCH
+from dtype_lint.rules.support import dtype_sources, mask_fixes
+from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+
+_ROUNDS_TO_INFINITY = FLOAT16_MAX + 16
+_NARROWED_BY_AUTOCAST = (ops.MATMUL, ops.DENSE)
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for mask in masks.masks(flow):
+        narrowed = mask.narrowed
+        if mask.infinite or narrowed is None:
+            continue
+        local = queries.is_local(flow, mask.entry.site)
+        if mask.constant.value.facts & RELATIVE:
+            yield from _wrong_finfo(flow, mask) if local else ()
+        elif abs(mask.number) >= _ROUNDS_TO_INFINITY and (
+            local or queries.is_local(flow, narrowed.site)
+        ):
+            yield from _too_large(flow, mask, narrowed)
+
+
+def _raises(mask: Mask) -> bool:
+    entry = mask.entry
+    if entry.framework != TORCH or mask.narrowed is not entry:
+        return False
+    return entry.op in (ops.FILL, ops.FILLED, ops.CLAMP) and not isinstance(
+        entry.node, ast.Subscript
+    )
+
+
+def _too_large(flow: Flow, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
+    entry = mask.entry
+    halves = mask.halves & narrowed.halves & (BOTH if abs(mask.number) > BFLOAT16_MAX else FLOAT16)
+    level: Level = "error"
+    is_product = entry.op == ops.MULTIPLY
+    if _raises(mask):
+        outcome = "this raises"
+    elif mask.bounds or (
+        is_product and mask.number > 0 and not mask.softmaxes and entry.framework == TORCH
+    ):
+        return  # an infinite bound is harmless, and torch scales in float32
+    elif is_product and entry.framework != TORCH and entry.dtype != WIDE:
+        outcome = "it becomes infinite, and 0 * inf is NaN"
+    else:
+        outcome = "it becomes infinite, and a wholly masked row gives NaN"
+        harmless = mask.coverage == masks.OPEN or (mask.fused and not mask.softmaxes)
+        level = "note" if harmless and not mask.products else "warning"
+    if narrowed.facts & STORED and not any(
+        each.op not in ops.SAME_VALUES for each in mask.holders if each is not entry
+    ):
+        return  # a buffer that nothing reads
+    local = queries.is_local(flow, entry.site)
+    node = mask.constant.node if local else narrowed.node
+    message = (
+        f"{mask.number:.3g} does not fit {half_names(halves)}, so {outcome}; bound it by "
+        f"`finfo(dtype).{'min' if mask.number < 0 else 'max'}{' / 2' * mask.needs_room}`"
+    )
+    ways = (partial(_bound, mask=mask), partial(_clamp_before_cast, mask=mask, cast=narrowed))
+    fix = attempt(flow, "Bound the constant by the dtype's range", *ways)
+    yield Hazard(
+        node, graded(level, narrowed.evidence), message, halves, _ends(mask, narrowed), fix
+    )
+
+
+def _ends(mask: Mask, narrowed: Value) -> tuple[Related, ...]:
+    ends = [related(narrowed, "is in a half-precision tensor here")]
+    constant = mask.constant.value
+    if constant.site is not None and constant.node is not mask.constant.node:
+        ends.append(related(constant, "the constant"))
+    ends += [related(add, "is added here") for add, _ in mask.sums[:1]]
+    ends += [related(mask.entry, "enters a tensor here")]
+    return tuple({(end.path, end.line): end for end in reversed(ends)}.values())[::-1]
+
+
+def _bound(rewrite: Rewrite, mask: Mask) -> None:
+    value, node, _ = mask.constant
+    halve = mask.needs_room or (mask.entry.op == ops.MULTIPLY and not mask.bounds)
+    if halve and abs(mask.number) > FLOAT32_MAX / 2:
+        # Halving shows in float32, unless nothing but a softmax sees the value.
+        rewrite.safe = mask_fixes.only_softmax_sees(mask) and not mask_fixes.rivals(
+            rewrite.flow, mask
+        )
+    is_limit = abs(mask.number) == FLOAT32_MAX and mask_fixes.is_spelt_out(node, value)
+    mask_fixes.bound_constant(rewrite, mask, halve, replace=is_limit)
+
+
+def _clamp_before_cast(rewrite: Rewrite, mask: Mask, cast: Value) -> None:
+    """Bound the tensor instead, when the constant entered it before the dtype was known."""
+    if (
+        cast.op != ops.CAST
+        or cast is mask.entry
+        or cast.facts & STORED
+        or not -1e38 < mask.number < 0
+    ):
+        raise Unfixable
+    if not (cast.api and cast.api.name):
+        raise Unfixable
+    _, node, site = cast.operand(0)
+    dtype = required(dtype_sources.of_result(cast))
+    floor = rewrite.limit(cast.framework, dtype, "min", site) + " / 2"
+    mask_fixes.at_least(rewrite, node, site, cast.framework, floor)
+
+
+def _wrong_finfo(flow: Flow, mask: Mask) -> Iterator[Hazard]:
+    """Report `finfo` of a tensor that autocast leaves float32, used to fill one that it narrows."""
+    entry, asked = mask.entry, mask.constant.value.data
+    if (
+        entry.framework != TORCH
+        or entry.op not in (ops.FILL, ops.SELECT)
+        or entry.site.autocast is False
+    ):
+        return
+    if not isinstance(asked, Dtype) or asked.of is None:
+        return
+    filled = next((each for each in queries.operands(entry) if each.dtype == HALF), None)
+    if filled is None or not _is_narrowed(filled) or not _stays_float32(asked.of):
+        return
+    message = (
+        f"Under autocast {quoted(mask.constant.node, 'this limit')} is float32's while the tensor is "
+        "half precision, so it does not fit; take `finfo` of the tensor that is being filled"
+    )
+    fix = attempt(flow, "Take finfo of the filled tensor", partial(_own_limit, mask=mask))
+    ends = (related(mask.constant.value, "the limit"), related(entry, "is placed here"))
+    yield Hazard(mask.constant.node, "warning", message, mask.halves, ends, fix)
+
+
+def _is_narrowed(value: Value) -> bool:
+    found = queries.sources(
+        value, (ops.SAME_VALUES - {ops.CAST}) | {ops.MULTIPLY, ops.DIVIDE, ops.FILL}
+    )
+    tensors = [each for each in found if each.dtype == HALF]
+    return bool(tensors) and all(each.op in _NARROWED_BY_AUTOCAST for each in tensors)
+
+
+def _stays_float32(value: Value) -> bool:
+    """Tell whether a tensor is a weight, or the input of a layer and not the output of one."""
+    if value.facts & STORED:
+        return True
+    found = queries.sources(value, ops.ALIASES)
+    feeds_layer = any(user.op == ops.DENSE for user in value.users or ())
+    return feeds_layer and all(
+        each.op in (ops.PARAMETER, ops.NORM, ops.ADD, ops.EMBED) for each in found
+    )
+
+
+def _own_limit(rewrite: Rewrite, mask: Mask) -> None:
+    value, node, _ = mask.constant
+    whole = abs(mask.number) == FLOAT16_MAX
+    replace = whole and mask_fixes.is_spelt_out(node, value)
+    required(dtype_sources.of_result(mask.entry, exact=True))
+    mask_fixes.bound_constant(
+        rewrite, mask, halve=not whole and abs(mask.number) <= FLOAT16_MAX / 2, replace=replace
+    )

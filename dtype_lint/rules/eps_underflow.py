@@ -1,0 +1,107 @@
+"""A small guard against zero, or against one, rounds away in half precision."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.objects import Layer
+from dtype_lint.analysis.values import RELATIVE, SCALAR, Value
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
+from dtype_lint.rules.support import dtype_sources, regions
+from dtype_lint.rules.support.hazard import Hazard, graded, half_names, half_ops, related
+from dtype_lint.rules.support.rewrite import Rewrite, attempt, required
+
+_ROUNDS_TO_ZERO = 2.0**-25
+_SINGULAR = (ops.LOG, ops.RSQRT, ops.RECIPROCAL)
+_CARRIED = ops.SAME_VALUES | {ops.SQRT}
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for guard in half_ops(flow, ops.ADD, ops.CLAMP, ops.MAXIMUM, ops.MINIMUM, ops.NORMALIZE):
+        if guard.op == ops.NORMALIZE:
+            yield from _library_default(flow, guard)
+            continue
+        for index, eps in enumerate(guard.inputs):
+            if eps.dtype != SCALAR or eps.const is None or eps.facts & RELATIVE:
+                continue
+            upper = guard.roles[index] == "h" or guard.op == ops.MINIMUM
+            if not upper and 0 < eps.const <= _ROUNDS_TO_ZERO and (use := _singularity(guard)):
+                problem = f"{eps.const:.3g} rounds to 0 in float16, so a zero here gives inf or NaN"
+                yield _hazard(flow, guard, use, problem, FLOAT16 & eps.halves, index)
+            elif upper and 1 - 2.0**-9 <= eps.const < 1 and (use := _singularity_at_one(guard)):
+                halves = BOTH if eps.const >= 1 - 2.0**-12 else BFLOAT16
+                problem = (
+                    f"{eps.const:.10g} rounds to 1 in {half_names(halves)}, so a 1 here gives inf"
+                )
+                yield _hazard(flow, guard, use, problem, halves & eps.halves, None)
+
+
+def _singularity(guard: Value) -> Value | None:
+    """Return the op that the guard keeps away from zero."""
+    later = list(queries.downstream(guard, _CARRIED, 20))
+    for value in later:
+        divisor = value.input("y") if value.op == ops.DIVIDE else None
+        if value.op in _SINGULAR or (
+            divisor is not None and (divisor is guard or divisor in later)
+        ):
+            return value
+    return None
+
+
+def _singularity_at_one(guard: Value) -> Value | None:
+    for value in queries.downstream(guard, ops.SAME_VALUES | {ops.NEGATE, ops.SQUARE, ops.MAXIMUM}):
+        name = value.api.name if value.api else ""
+        if name.endswith(("log1p", "atanh", "logit")):
+            return value
+        if value.op in (ops.SUBTRACT, ops.ADD) and any(each.const == 1 for each in value.inputs):
+            if use := _singularity(value):
+                return use
+    return None
+
+
+def _hazard(
+    flow: Flow, guard: Value, use: Value, problem: str, halves: int, index: int | None
+) -> Hazard:
+    ways = [partial(regions.widen, starts=[guard], ends_at=_is_tame)]
+    if index is not None:
+        ways.append(partial(_raise_floor, guard=guard, index=index))
+    return Hazard(
+        guard.node,
+        graded("warning", guard.evidence),
+        f"{problem}; do this step in float32 and cast the result back",
+        halves & guard.halves,
+        (related(use, "the guarded operation"),),
+        attempt(flow, "Apply the guard in float32", *ways),
+    )
+
+
+def _is_tame(value: Value) -> bool:
+    """Tell whether a value fits half precision again."""
+    if value.op == ops.MULTIPLY:
+        return any(each.op in (ops.RSQRT, ops.RECIPROCAL) for each in value.inputs)
+    return value.op == ops.LOG or (value.op == ops.DIVIDE and not regions.only_user(value, ops.LOG))
+
+
+def _raise_floor(rewrite: Rewrite, guard: Value, index: int) -> None:
+    _, node, site = guard.operand(index)
+    tiny = rewrite.limit(guard.framework, required(dtype_sources.of_result(guard)), "tiny", site)
+    rewrite.safe = queries.is_floating(guard) and (guard.inputs[index].const or 0) > 2.0**-126
+    rewrite.wrap(node, site, rewrite.builtin("max", site) + "(", f", {tiny})")
+
+
+def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
+    given = call.data.options.keyword("eps") if isinstance(call.data, Layer) else call.input("e")
+    eps = given.const if given else call.api.constant if call.api else None
+    if eps is None or not 0 < eps <= _ROUNDS_TO_ZERO:
+        return
+    message = (
+        f"The epsilon of {eps:.3g} rounds to 0 in float16, so a zero vector gives NaN; normalise in "
+        "float32 and cast the result back"
+    )
+    widen = partial(regions.widen, starts=[call], ends_at=lambda value: True)
+    fix = attempt(flow, "Normalise in float32", widen)
+    yield Hazard(
+        call.node, graded("warning", call.evidence), message, FLOAT16 & call.halves, (), fix
+    )

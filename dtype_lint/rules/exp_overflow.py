@@ -1,0 +1,48 @@
+"""A hand-written softmax, softplus or logsumexp takes the exponential of unbounded values."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import Value
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import FLOAT16
+from dtype_lint.rules.support import ranges, regions
+from dtype_lint.rules.support.hazard import Hazard, graded, half_ops, related
+from dtype_lint.rules.support.rewrite import attempt
+
+_GATHERING = ops.SAME_VALUES | {ops.ADD, ops.SUM, ops.MEAN, ops.MULTIPLY, ops.FILL, ops.SELECT}
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for exp in half_ops(flow, ops.EXP):
+        end = _bounded_again(exp)
+        if end is None or not exp.inputs:
+            continue
+        if ranges.sign(exp.inputs[0]) < 0 or ranges.is_small(exp.inputs[0]):
+            continue
+        message = (
+            "exp of more than 11.09 is inf in float16, although the final result would fit; use the "
+            "built-in softmax, softplus or logsumexp, or compute this in float32"
+        )
+        widen = partial(
+            regions.widen, starts=[exp], ends_at=lambda v: v.op in (ops.LOG, ops.DIVIDE)
+        )
+        fix = attempt(flow, "Compute it in float32", widen)
+        ends = (related(end, "would be small again here"),)
+        yield Hazard(
+            exp.node, graded("warning", exp.evidence), message, exp.halves & FLOAT16, ends, fix
+        )
+
+
+def _bounded_again(exp: Value) -> Value | None:
+    """Return the logarithm, or the division by a sum of the same exponentials, that follows."""
+    later = list(queries.downstream(exp, _GATHERING, 30))
+    grown = {exp, *(value for value in later if value.op in _GATHERING)}
+    for value in later:
+        if value.op == ops.LOG:
+            return value
+        if value.op == ops.DIVIDE and len(value.inputs) == 2 and grown.issuperset(value.inputs):
+            return value
+    return None

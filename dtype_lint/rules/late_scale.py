@@ -1,0 +1,99 @@
+"""Attention scores are scaled only after the product that can overflow."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import DOUBTFUL, HALF, SCALAR, STORED, Value
+from dtype_lint.edits import DropRight, Remove
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import FLOAT16
+from dtype_lint.rules.support import ranges
+from dtype_lint.rules.support.hazard import Hazard, half_ops, related
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span
+
+_TO_SOFTMAX = (
+    ops.SAME_VALUES | ops.ARITHMETIC | {ops.FILL, ops.SELECT, ops.CONCAT, ops.BOUNDED, ops.CLAMP}
+)
+_PURE_CALLS = ("sqrt", "rsqrt", "size", "float", "cast", "shape", "to", "astype")
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for product in half_ops(flow, ops.MATMUL):
+        if product.evidence == DOUBTFUL:
+            continue
+        for scaled in queries.consumers(product):
+            if not _is_scaling(scaled, product) or not queries.reaches(
+                scaled, (ops.SOFTMAX,), _TO_SOFTMAX
+            ):
+                continue
+            factors = queries.operands(product)
+            if any(each.facts & STORED for each in factors) or all(map(ranges.is_small, factors)):
+                continue
+            message = (
+                "The raw product of queries and keys can overflow float16 before it is scaled; "
+                "scale the queries first"
+            )
+            fix = attempt(
+                flow,
+                "Scale the queries first",
+                partial(_move_scale, product=product, scaled=scaled),
+            )
+            ends = (related(product, "the product"),)
+            yield Hazard(scaled.node, "note", message, product.halves & FLOAT16, ends, fix)
+
+
+def _is_scaling(scaled: Value, product: Value) -> bool:
+    if scaled.op not in (ops.MULTIPLY, ops.DIVIDE) or len(scaled.inputs) != 2:
+        return False
+    factor = scaled.inputs[1] if scaled.inputs[0] is product else scaled.inputs[0]
+    found = queries.sources(factor, ops.SAME_VALUES | ops.ARITHMETIC | {ops.SQRT, ops.RSQRT})
+    return all(each.dtype != HALF for each in found) and (
+        factor.dtype == SCALAR
+        or factor.site is None
+        or any(
+            each.op in (ops.SQRT, ops.RSQRT)
+            for each in queries.upstream(factor, ops.SAME_VALUES | ops.ARITHMETIC)
+        )
+    )
+
+
+def _move_scale(rewrite: Rewrite, product: Value, scaled: Value) -> None:
+    rewrite.safe = False  # the rounding differs
+    node, statement = scaled.node, scaled.site.statement
+    if (
+        scaled.inputs[0] is not product
+        or len(product.users or ()) > 1
+        or len(queries.operands(product)) != 2
+    ):
+        raise Unfixable
+    if (
+        not isinstance(node, ast.BinOp | ast.AugAssign)
+        or scaled.site.frame is not product.site.frame
+    ):
+        raise Unfixable
+    factor = scaled.nodes[1]
+    for part in ast.walk(factor):
+        if (
+            isinstance(part, ast.Call)
+            and ast.unparse(part.func).rpartition(".")[2] not in _PURE_CALLS
+        ):
+            raise Unfixable
+        if isinstance(part, ast.Name) and scaled.site.scope.get(
+            part.id
+        ) is not product.site.scope.get(part.id):
+            raise Unfixable
+    text = ast.unparse(factor)
+    text = f"({text})" if isinstance(factor, ast.BinOp | ast.IfExp) else text
+    query = product.operand(next(i for i, role in enumerate(product.roles) if role in "xs"))
+    rewrite.wrap(query.node, query.site, "", f" {'*' if scaled.op == ops.MULTIPLY else '/'} {text}")
+    only_rescales = (
+        isinstance(statement, ast.Assign)
+        and statement.value is node
+        and ast.unparse(statement.targets[0]) == ast.unparse(scaled.nodes[0])
+    )
+    rewrite.add(
+        Remove(span(statement)) if only_rescales or node is statement else DropRight(span(node))
+    )

@@ -1,0 +1,109 @@
+"""A mask near the dtype's minimum is added to scores or to another mask, and overflows."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import masks, queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.masks import Mask
+from dtype_lint.analysis.values import FLOAT16_MAX, HALF, RELATIVE, UNKNOWN, Dtype, Value
+from dtype_lint.findings import Level
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import FLOAT16
+from dtype_lint.rules.support import dtype_sources, mask_fixes
+from dtype_lint.rules.support.hazard import Hazard, graded, related
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+
+_NEAR_LIMIT = FLOAT16_MAX - 500
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    fitting = [
+        m for m in masks.masks(flow) if abs(m.number) <= FLOAT16_MAX and m.narrowed and not m.bounds
+    ]
+    holding: dict[Value, list[Mask]] = {}
+    for mask in fitting:
+        for value, bare in mask.holders.items():
+            if bare:
+                holding.setdefault(value, []).append(mask)
+    for mask in fitting:
+        for add, other in mask.sums:
+            own = [each for each in add.inputs if each is not other and mask.holders.get(each)]
+            if not own or add.dtype not in (HALF, UNKNOWN) or _is_clamped(add):
+                continue
+            second = max(holding.get(other, ()), key=lambda each: abs(each.number), default=None)
+            if second is not None and abs(mask.number) + abs(second.number) > FLOAT16_MAX:
+                if own[0] is add.inputs[0] and {mask.coverage, second.coverage} != {masks.OPEN}:
+                    yield from _report(flow, add, [mask, second])
+            elif second is None and abs(mask.number) >= _NEAR_LIMIT and add.dtype == HALF:
+                if mask.softmaxes and mask.coverage != masks.OPEN and not masks.is_blank(other):
+                    yield from _report(flow, add, [mask])
+
+
+def _is_clamped(add: Value) -> bool:
+    return queries.reaches(add, (ops.CLAMP, ops.MAXIMUM), ops.SAME_VALUES) is not None
+
+
+def _report(flow: Flow, add: Value, added: list[Mask]) -> Iterator[Hazard]:
+    mask = added[0]
+    local = [each for each in added if queries.is_local(flow, each.entry.site)]
+    here = queries.is_local(flow, add.site)
+    if not (here or local) or mask.narrowed is None:
+        return
+    if len(added) == 2:
+        message = (
+            "Where both of these masks apply, their sum overflows to -inf, and a row of that gives "
+            "NaN; merge them with `minimum`, or use `finfo(dtype).min / 2` for each"
+        )
+    else:
+        message = (
+            "A mask at float16's minimum plus a score of -16 or less is -inf, and a row of that gives "
+            "NaN outputs or gradients; use `finfo(dtype).min / 2`, or select instead of adding"
+        )
+    # A shared helper's mask is better fixed once, there, than reported in each model.
+    level: Level = "warning" if local or len(added) == 2 else "note"
+    ends = [related(each.entry, "the mask is made here") for each in added]
+    ends += [related(softmax, "reaches a softmax here") for softmax in mask.softmaxes[:1]]
+    if not here:
+        ends.insert(0, related(add, "is added here"))
+    ways = (partial(_halve, added=added), partial(_clamp, add=add, added=added))
+    yield Hazard(
+        add.node if here else local[0].constant.node,
+        graded(level, max(add.evidence, mask.narrowed.evidence)),
+        message,
+        mask.halves & add.halves & FLOAT16,
+        tuple(ends),
+        attempt(flow, "Leave the mask room to be added", *ways),
+    )
+
+
+def _halve(rewrite: Rewrite, added: list[Mask]) -> None:
+    """Halve every mask that reaches these scores, so that their order stays as it was."""
+    group = list(added)
+    for mask in group:
+        group += [rival for rival in mask_fixes.rivals(rewrite.flow, mask) if rival not in group][
+            : 8 - len(group)
+        ]
+    if not all(isinstance(mask.constant.value.data, Dtype) for mask in added):
+        raise Unfixable
+    for mask in group:
+        value, node, site = mask.constant
+        same = abs(mask.number) == abs(added[0].number) and value.facts & RELATIVE
+        if mask in added or (same and queries.is_local(rewrite.flow, site)):
+            rewrite.wrap(node, site, "", " / 2")
+            rewrite.safe &= bool(value.facts & RELATIVE) and mask_fixes.only_softmax_sees(mask)
+        else:
+            rewrite.safe = False
+
+
+def _clamp(rewrite: Rewrite, add: Value, added: list[Mask]) -> None:
+    """Bound literal masks, which are far from float32's limit and so stay the same there."""
+    if any(isinstance(mask.constant.value.data, Dtype) for mask in added):
+        raise Unfixable
+    if len(added) == 1:
+        mask_fixes.bound_constant(rewrite, added[0], halve=True)
+        return
+    own = dtype_sources.of_result(add) if add.dtype == HALF else None
+    dtype = required(own or dtype_sources.in_scope(add.site))
+    floor = rewrite.limit(add.framework, dtype, "min", add.site) + " / 2"
+    mask_fixes.at_least(rewrite, add.node, add.site, add.framework, floor)

@@ -1,0 +1,105 @@
+"""An operation refuses half precision, or saturates in it."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.objects import Layer
+from dtype_lint.analysis.values import ASSUMED, HALF, Value
+from dtype_lint.findings import Level
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BOTH, TORCH
+from dtype_lint.rules.support import dtype_sources
+from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+
+_SEVERAL_RESULTS = ("svd", "eig", "eigh", "qr", "slogdet", "lstsq", "lu_factor")
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for kind in (ops.LINALG, ops.FFT, ops.TO_NUMPY, ops.RESAMPLE):
+        for value in flow.ops.get(kind, ()):
+            yield from _missing_kernel(flow, value)
+    for value in flow.ops.get(ops.BCE, ()):
+        yield from _cross_entropy(flow, value)
+
+
+def _is_antialiased(value: Value) -> bool:
+    keywords = getattr(value.node, "keywords", ()) if value.framework == TORCH else ()
+    return any(k.arg == "antialias" and getattr(k.value, "value", True) for k in keywords)
+
+
+def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
+    lacks = BOTH if _is_antialiased(value) else value.api.lacks if value.api else 0
+    halves = [each for each in queries.operands(value) if each.dtype == HALF]
+    if not (lacks and halves) or value.site.frame.constructing:
+        return
+    lacks &= value.site.halves & halves[0].halves
+    name = quoted(getattr(value.node, "func", value.node), "This operation")
+    level: Level = "error"
+    if value.op == ops.TO_NUMPY:
+        problem = "NumPy has no bfloat16, so `.numpy()` raises; call `.float()` first"
+        level = "warning"
+    else:
+        level = "warning" if value.op == ops.RESAMPLE else level
+        where = " on the CPU" if value.op == ops.RESAMPLE else ""
+        problem = (
+            f"{name} has no kernel for {half_names(lacks)}{where} and raises; compute it in float32"
+        )
+    fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
+    yield Hazard(value.node, graded(level, halves[0].evidence), problem, lacks, (), fix)
+
+
+def _upcast(rewrite: Rewrite, value: Value) -> None:
+    dtype = dtype_sources.of_result(value) if value.dtype == HALF else None
+    for index, source in enumerate(value.inputs):
+        if source.dtype == HALF:
+            rewrite.upcast(value.operand(index), value.framework)
+            # `.float()` would also convert an integer tensor, which NumPy and the FFT accept.
+            rewrite.safe &= value.op == ops.LINALG or queries.is_floating(source)
+    name = value.api.name if value.api else ""
+    if value.dtype == HALF and not name.endswith(_SEVERAL_RESULTS):
+        dtype = required(dtype or dtype_sources.in_scope(value.site))
+        rewrite.cast(value.node, value.site, value.framework, dtype)
+
+
+def _cross_entropy(flow: Flow, loss: Value) -> Iterator[Hazard]:
+    probabilities = loss.input("x")
+    found = queries.sources(probabilities) if probabilities else []
+    sigmoid = next((each for each in found if each.op == ops.SIGMOID and each.dtype == HALF), None)
+    if sigmoid is None:
+        return
+    message = (
+        "A half-precision sigmoid saturates at 1, so this loss jumps to 100, and CUDA autocast "
+        "refuses the call; take the loss from the logits with `binary_cross_entropy_with_logits`"
+    )
+    # A sigmoid of a layer's input is a hazard even in a loss, as the input is a model's output.
+    level = graded("error", max(sigmoid.evidence, ASSUMED))
+    fix = attempt(
+        flow, "Take the loss from the logits", partial(_use_logits, loss=loss, sigmoid=sigmoid)
+    )
+    yield Hazard(loss.node, level, message, sigmoid.halves, (related(sigmoid, "the sigmoid"),), fix)
+
+
+def _use_logits(rewrite: Rewrite, loss: Value, sigmoid: Value) -> None:
+    rewrite.safe = False
+    logits = sigmoid.operand(0)
+    if sigmoid is not loss.input("x") or sigmoid.site.frame is not loss.site.frame:
+        raise Unfixable
+    written_here = loss.nodes[loss.roles.index("x")]
+    if (
+        written_here is sigmoid.node
+        or loss.site.scope.get(ast.unparse(logits.node)) is logits.value
+    ):
+        rewrite.replace(written_here, loss.site, ast.unparse(logits.node))
+    else:
+        raise Unfixable
+    if isinstance(loss.data, Layer):
+        users = [each for each in rewrite.flow.ops[ops.BCE] if each.data is loss.data]
+        if any(each.node is not loss.node for each in users):
+            raise Unfixable
+        rewrite.replace_method(loss.data.node, loss.data.data, "BCEWithLogitsLoss", True)
+    else:
+        rewrite.replace_method(loss.node, loss.site, "binary_cross_entropy_with_logits", True)

@@ -1,0 +1,91 @@
+"""Positions or frequencies are built in, or cast to, the compute dtype."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import HALF, STORED, Value
+from dtype_lint.findings import Level
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import TORCH
+from dtype_lint.rules.support import regions
+from dtype_lint.rules.support.hazard import Hazard, graded, related
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    reported: set[ast.AST] = set()
+    for trig in flow.ops.get(ops.TRIG, ()):
+        path = queries.angle_sources(trig.inputs[0]) if trig.inputs else []
+        rounded = [v for v in path if _rounds(v) and queries.is_local(flow, v.site)]
+        if not rounded or any(_is_activation(value) for value in path):
+            continue
+        fix = attempt(
+            flow,
+            "Keep the angles in float32",
+            partial(_keep_float32, rounded=[v for v in rounded if not v.facts & STORED]),
+        )
+        for value in rounded:
+            reported.add(value.node)
+            level: Level = "warning"
+            if value.facts & STORED:
+                # Loading with a dtype leaves such a buffer alone; only a later cast rounds it.
+                level, problem = (
+                    "note",
+                    "`model.half()` rounds this buffer of positions or frequencies",
+                )
+            else:
+                problem = (
+                    "Half precision rounds these positions or frequencies (bfloat16 from 256 on)"
+                )
+            message = f"{problem}, so distant angles are wrong; keep them in float32 and cast only the sine and cosine"
+            ends = (related(trig, "becomes an angle here"),)
+            own_fix = None if value.facts & STORED else fix
+            yield Hazard(
+                value.node, graded(level, value.evidence), message, value.halves, ends, own_fix
+            )
+    for value in flow.ops.get(ops.RANGE, ()):
+        if value.dtype == HALF and value.node not in reported and not _is_short(value):
+            message = (
+                "Counting in half precision repeats numbers from 256 on in bfloat16, and from 2048 on "
+                "in float16; count in integers or float32"
+            )
+            yield Hazard(value.node, "note", message, value.halves)
+
+
+def _is_short(value: Value) -> bool:
+    return all(each.const is not None and abs(each.const) <= 256 for each in value.inputs)
+
+
+def _rounds(value: Value) -> bool:
+    """Tell whether this op is where positions or frequencies become half precision."""
+    if value.dtype != HALF or value.api is None:
+        return False
+    if value.op == ops.RANGE:
+        return not _is_short(value)
+    if value.op not in (ops.CAST, ops.CONVERT) or not value.inputs or value.inputs[0].dtype == HALF:
+        return False
+    return bool(queries.angle_sources(value.inputs[0]))
+
+
+def _is_activation(value: Value) -> bool:
+    return value.op in (ops.DENSE, ops.EMBED)
+
+
+def _keep_float32(rewrite: Rewrite, rounded: list[Value]) -> None:
+    if not rounded:
+        raise Unfixable
+    for value in rounded:
+        node, name = value.node, value.api.name if value.api else ""
+        if not isinstance(value.data, ast.expr) or not isinstance(node, ast.Call):
+            raise Unfixable
+        if name == "type_as" and value.framework == TORCH:
+            rewrite.replace_method(node, value.site, "float()")
+        else:
+            spelt = ast.unparse(value.data)
+            if name == "to" and not spelt.endswith("dtype"):
+                raise Unfixable  # it takes the other tensor's device too
+            rewrite.replace(value.data, value.site, rewrite.float32(value.framework, value.site))
+    regions.widen(rewrite, rounded, lambda value: value.op == ops.TRIG, already_wide=True)

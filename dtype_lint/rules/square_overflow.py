@@ -1,0 +1,64 @@
+"""A hand-written variance, RMS or norm squares half-precision values."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import Value
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import FLOAT16, TORCH
+from dtype_lint.rules.support import ranges, regions
+from dtype_lint.rules.support.hazard import Hazard, graded, half_ops, related
+from dtype_lint.rules.support.rewrite import attempt
+
+_ROOTS = (ops.SQRT, ops.RSQRT)
+_TO_ROOT = ops.SAME_VALUES | {
+    ops.ADD,
+    ops.SUBTRACT,
+    ops.MULTIPLY,
+    ops.DIVIDE,
+    ops.CLAMP,
+    ops.MAXIMUM,
+}
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for value in half_ops(flow, ops.SQUARE, ops.VARIANCE, ops.LENGTH, ops.NORMALIZE):
+        end = _root_of(value)
+        if end is None or not value.inputs or ranges.is_small(value.inputs[0]):
+            continue
+        message = (
+            "Squares of values above 256 overflow float16, so this norm gives inf, NaN or zeros; "
+            "upcast to float32 before squaring, and cast back after normalising"
+        )
+        fix = attempt(
+            flow,
+            "Compute the statistics in float32",
+            *(
+                partial(regions.widen, starts=[value], ends_at=partial(_ends, root=end, late=late))
+                for late in (True, False)
+            ),
+        )
+        ends = () if end is value else (related(end, "the root is taken here"),)
+        level = graded("warning", value.evidence)
+        yield Hazard(value.node, level, message, value.halves & FLOAT16, ends, fix)
+
+
+def _root_of(value: Value) -> Value | None:
+    """Return the op after which the values are back at their first scale."""
+    name = value.api.name if value.api else ""
+    if value.op in (ops.LENGTH, ops.NORMALIZE) or name.endswith("std"):
+        return None if value.framework == TORCH else value  # torch's accumulate in float32
+    total: Value | None = value
+    if value.op == ops.SQUARE:
+        total = queries.reaches(value, (ops.SUM, ops.MEAN), ops.SAME_VALUES | {ops.MULTIPLY})
+    return queries.reaches(total, _ROOTS, _TO_ROOT) if total else None
+
+
+def _ends(value: Value, root: Value, late: bool) -> bool:
+    if not late or root.op == ops.NORMALIZE:
+        return value is root
+    if value.op in (ops.MULTIPLY, ops.DIVIDE):
+        return any(root in queries.upstream(each, _TO_ROOT, 6) for each in value.inputs)
+    return False

@@ -1,0 +1,53 @@
+"""A sum over many elements, or a running sum, is kept in half precision."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import DOUBTFUL, Items, Value
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BOTH, FLOAT16, TF
+from dtype_lint.rules.support import regions
+from dtype_lint.rules.support.hazard import Hazard, half_ops
+from dtype_lint.rules.support.rewrite import attempt
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for value in half_ops(flow, ops.SUM, ops.MEAN, ops.CUMSUM):
+        if value.evidence == DOUBTFUL or not _is_long(value):
+            continue
+        if any(each.op == ops.SOFTMAX for each in queries.sources(value.inputs[0])):
+            continue  # probabilities add up to 1
+        message = (
+            "A long sum in half precision overflows float16 or stops growing; sum in float32, and "
+            "cast back only after dividing"
+        )
+        fix = attempt(
+            flow,
+            "Sum in float32",
+            partial(regions.widen, starts=[value], ends_at=partial(_ends, total=value)),
+        )
+        halves = BOTH if value.op == ops.CUMSUM or value.framework == TF else FLOAT16
+        yield Hazard(value.node, "note", message, value.halves & halves, (), fix)
+
+
+def _is_long(value: Value) -> bool:
+    """Tell whether the op runs over several axes, or over a sequence that is then averaged."""
+    if value.op == ops.CUMSUM or not value.inputs:
+        return bool(value.inputs)
+    if value.op == ops.MEAN and value.framework != TF:
+        return False  # the others accumulate in float32
+    axis = value.input("a")
+    if axis is None or (isinstance(axis, Items) and len(axis.items) > 1):
+        return True
+    averaged = value.op == ops.MEAN or queries.reaches(value, (ops.DIVIDE,), ops.SAME_VALUES)
+    return bool(averaged) and axis.const != -1
+
+
+def _ends(value: Value, total: Value) -> bool:
+    if total.op == ops.MEAN or (
+        total.op == ops.CUMSUM and not queries.reaches(total, (ops.DIVIDE,), {ops.MOVE})
+    ):
+        return True
+    return value.op in (ops.DIVIDE, ops.LOG, ops.SQRT, ops.RSQRT)

@@ -1,0 +1,128 @@
+"""Report and fix float32 that reaches an op which refuses to mix it with half precision."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import ESTABLISHED, MAYBE, NUMPY, WEAK, WIDE, Clash, Operand, Value
+from dtype_lint.findings import Level, Related
+from dtype_lint.frameworks import ops
+from dtype_lint.rules.support import casts
+from dtype_lint.rules.support.hazard import Hazard, graded, half_names, place, quoted, related
+from dtype_lint.rules.support.rewrite import attempt
+
+_LEVELS: list[Level] = ["note", "warning", "error"]
+
+
+def is_scalar(clash: Clash) -> bool:
+    """Tell whether the refused operand is a Python scalar, or weakly typed like one."""
+    return clash.wide.value.dtype not in (WIDE, NUMPY) or (
+        bool(clash.wide.value.facts & WEAK) and clash.op.framework == "jax"
+    )
+
+
+def halves_of(clash: Clash) -> int:
+    return clash.op.site.halves & clash.wide.value.halves
+
+
+def level_of(clash: Clash) -> Level:
+    level = graded("error", clash.half.value.evidence if clash.half else ESTABLISHED)
+    return "warning" if level == "error" and clash.wide.value.facts & MAYBE else level
+
+
+def report(flow: Flow, accepts: Callable[[Value], bool], describe: str) -> Iterator[Hazard]:
+    """Yield one hazard for each accepted origin of float32, with all the places it clashes."""
+    groups: dict[ast.AST, list[tuple[Value, Clash]]] = defaultdict(list)
+    for clash in flow.clashes:
+        origins = clash.wide.value.origins
+        if not origins or is_scalar(clash) or not halves_of(clash):
+            continue
+        if clash.op.op == ops.CONTROL and clash.half is None and not _is_used(flow, clash.op):
+            continue
+        origin = _main_origin(flow, origins)
+        if accepts(origin) and (anchor := _anchor(flow, origin, clash)):
+            groups[anchor].append((origin, clash))
+    for anchor, members in groups.items():
+        origin, clashes = members[0][0], [clash for _, clash in members]
+        level = max(map(level_of, clashes), key=_LEVELS.index)
+        clashes = [clash for clash in clashes if (level_of(clash) == "note") == (level == "note")]
+        first, halves = clashes[0], 0
+        for clash in clashes:
+            halves |= halves_of(clash)
+        fix = attempt(
+            flow,
+            "Use the dtype of the tensor that it meets",
+            partial(casts.at_origin, origin=origin, clashes=clashes),
+            partial(casts.at_meetings, clashes=clashes),
+        )
+        other = "a half-precision tensor" if first.half else "half-precision weights"
+        if first.op.op == ops.CONTROL:
+            other = "the half-precision result of another branch or step"
+        message = (
+            f"{describe.format(quoted(anchor, 'This value'))} and meets {other} "
+            f"{_where(flow, first.op)}, which raises in {half_names(halves)}; "
+            "cast it to that dtype where they meet"
+        )
+        yield Hazard(anchor, level, message, halves, _ends(flow, anchor, origin, clashes), fix)
+
+
+def _is_used(flow: Flow, value: Value) -> bool:
+    return bool(value.users) or value in flow.outputs
+
+
+def _where(flow: Flow, op: Value) -> str:
+    if queries.is_local(flow, op.site):
+        return "in a later operation"
+    return "in imported code"
+
+
+def _main_origin(flow: Flow, origins: tuple[Value, ...]) -> Value:
+    return next((each for each in origins if queries.is_local(flow, each.site)), origins[0])
+
+
+def _anchor(flow: Flow, origin: Value, clash: Clash) -> ast.AST | None:
+    """Return the expression of this file to report: the origin, or where its value passes."""
+    if queries.is_local(flow, origin.site):
+        return origin.data if isinstance(origin.data, ast.expr) else origin.node
+    if queries.is_local(flow, clash.op.site):
+        return clash.wide.node
+    crossing = casts.boundary(flow, clash.wide)
+    return crossing.node if crossing else None
+
+
+def _ends(flow: Flow, anchor: ast.AST, origin: Value, clashes: list[Clash]) -> tuple[Related, ...]:
+    first = clashes[0]
+    meetings = [place(c.wide.node, c.wide.site, "meets half precision here") for c in clashes]
+    ends = meetings[:1]
+    if not queries.is_local(flow, origin.site):
+        ends.append(related(origin, "becomes float32 here"))
+    steps = _steps(flow, first.wide)
+    others = [
+        related(o, "is float32 here too") for o in first.wide.value.origins if o is not origin
+    ]
+    ends += steps[:1] + others[:1] + meetings[1:2] + steps[1:3] + others[1:] + meetings[2:]
+    here = (flow.module.path, getattr(anchor, "lineno", 0))
+    unique = {(end.path, end.line): end for end in reversed(ends)}
+    return tuple(
+        e
+        for e in ends
+        if unique[e.path, e.line] is e and (e is ends[0] or (e.path, e.line) != here)
+    )[:8]
+
+
+def _steps(flow: Flow, wide: Operand) -> list[Related]:
+    """Return the places on the way at which a cast would help, from the origin onwards."""
+    promotions = casts.promotions_by_op(flow)
+    steps = []
+    for value in queries.upstream_while(wide.value, lambda each: each.dtype == WIDE, 80):
+        if value in promotions:
+            steps.append(related(value, "promotes half precision to float32 here"))
+        elif value.op == ops.RESULT and value.dtype == WIDE:
+            returned = [each for each in value.data.returns if each.value is value.inputs[0]]
+            steps += [place(each.node, each.site, "is returned here") for each in returned[:1]]
+        elif value.op == ops.PARAMETER and value.dtype == WIDE and value.data:
+            steps.append(place(value.data[0].node, value.data[0].site, "is passed on here"))
+    return steps[::-1]

@@ -1,0 +1,147 @@
+"""Find an expression, free of side effects, that gives the dtype a fix should use."""
+
+import ast
+from collections.abc import Container
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import LARGEST_SNAPSHOT, Frame, Site
+from dtype_lint.analysis.values import (
+    HALF,
+    OPTIONAL,
+    STORED,
+    Dtype,
+    Operand,
+    Value,
+    is_tensor,
+)
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
+
+
+def is_plain(node: ast.AST) -> bool:
+    """Tell whether an expression only reads a name, its attributes and fixed items."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant):
+            return False
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+def of_operand(operand: Operand, exact: bool = False) -> str | None:
+    """Return an operand's dtype, read from a tensor in the same expression.
+
+    With `exact`, never look through a layer: under autocast its input has another dtype.
+    """
+    value, node, site = operand
+    if value.facts & STORED and value.framework in (TF, KERAS):
+        return None  # a Keras weight reports float32
+    if is_plain(node) and is_tensor(value):
+        while value.node is node and value.op == ops.MOVE and is_plain(value.nodes[0]):
+            value, node = value.inputs[0], value.nodes[0]
+        return f"{ast.unparse(node)}.dtype"
+    return of_result(value, exact) if value.node is node and value.site is site else None
+
+
+def of_result(value: Value, exact: bool = False) -> str | None:
+    """Return the dtype of an operation's result, read from its own arguments."""
+    if isinstance(value.data, ast.expr):  # the op was told its dtype
+        if not is_plain(value.data):
+            return None
+        names_tensor = value.api is not None and value.api.name in ("type_as", "to")
+        text = ast.unparse(value.data)
+        known = value.site.scope.get(text)
+        return f"{text}.dtype" if names_tensor and known and is_tensor(known) else text
+    if value.op in (ops.CAST, ops.EMBED) or (
+        exact and value.op == ops.DENSE and value.framework == TORCH
+    ):
+        return None
+    for index, role in enumerate(value.roles):
+        if role in "xyzs" and value.inputs[index].dtype == value.dtype:
+            if found := of_operand(value.operand(index), exact):
+                return found
+    return None
+
+
+def holds_at(text: str, site: Site, excluded: Container[Value] = ()) -> bool:
+    """Tell whether a dtype expression from elsewhere in the function is the same half type here."""
+    if text in ("self.dtype", "self.compute_dtype"):
+        return _receiver(site) and not site.frame.constructing or site.frame.framework == JAX
+    value = site.scope.get(text.removesuffix(".dtype"))
+    if value is None or len(site.scope) >= LARGEST_SNAPSHOT or value in excluded:
+        return False
+    return value.kind == HALF if isinstance(value, Dtype) else _is_usable(value)
+
+
+def _is_usable(value: Value) -> bool:
+    if value.dtype != HALF or value.facts & (OPTIONAL | STORED):
+        return False
+    # What a layer returns may be a tuple, and a parameter's type is only assumed.
+    return value.op not in (ops.CALL, ops.ATTENTION) and queries.is_floating(value)
+
+
+def _receiver(site: Site) -> bool:
+    frame: Frame | None = site.frame
+    while frame is not None:
+        if "self" in frame.scope:
+            return frame.scope["self"] is site.frame.instance
+        frame = frame.outer
+    return False
+
+
+def in_scope(site: Site, excluded: Container[Value] = ()) -> str | None:
+    """Return the compute dtype from the layer, or from any half tensor that has a name here."""
+    instance = site.frame.instance
+    if instance is not None and _receiver(site):
+        if instance.cls.framework in (TF, KERAS) and not site.frame.constructing:
+            return "self.compute_dtype"
+        own = instance.attributes.get("dtype")
+        if instance.cls.framework == JAX and isinstance(own, Dtype) and own.kind == HALF:
+            return "self.dtype"
+    if len(site.scope) >= LARGEST_SNAPSHOT:
+        return None
+    named = [
+        (name, value)
+        for name, value in site.scope.items()
+        if value.dtype == HALF
+        and "." not in name
+        and value not in excluded
+        and _is_tensor_for_sure(value)
+    ]
+    named.sort(key=lambda pair: -pair[1].evidence)
+    return next((f"{name}.dtype" for name, value in named if _is_usable(value)), None)
+
+
+def _is_tensor_for_sure(value: Value) -> bool:
+    """A list of tensors from `split`, or an unused parameter, may have no `dtype`."""
+    if value.api is not None and value.api.name.rpartition(".")[2] in _SEQUENCES:
+        return False
+    if value.op in ops.ALIASES and value.inputs:
+        return all(
+            _is_tensor_for_sure(each)
+            for each in queries.sources(value, ops.ALIASES)
+            if each is not value
+        )
+    if value.op == ops.PARAMETER or (value.api is not None and value.api.name == "[]"):
+        return any(user.api and user.api.name != "[]" for user in value.users or ())
+    return value.op not in (ops.CALL, ops.ATTENTION)
+
+
+_SEQUENCES = frozenset(
+    {
+        "split",
+        "chunk",
+        "unbind",
+        "unstack",
+        "meshgrid",
+        "tensor_split",
+        "moments",
+        "LSTM",
+        "GRU",
+        "RNN",
+        "LSTMCell",
+    }
+)
+
+
+def for_meeting(half: Operand, exact: bool = False) -> str | None:
+    return of_operand(half, exact) or (None if exact else in_scope(half.site))

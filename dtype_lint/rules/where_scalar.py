@@ -1,0 +1,66 @@
+"""A bare Python scalar makes `tf.where`, or one of its relatives, float32."""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import queries
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.values import FROM_SCALARS, SCALAR, Clash
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import TF
+from dtype_lint.rules.support import clashes, dtype_sources
+from dtype_lint.rules.support.hazard import Hazard, place, quoted
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for clash in flow.clashes:
+        if not (clashes.is_scalar(clash) and clash.half and queries.is_local(flow, clash.op.site)):
+            continue
+        scalar = quoted(clash.wide.node, "This scalar")
+        if clash.op.framework == TF:
+            message = (
+                f"{scalar} comes first, so a traced graph (`tf.function`, `fit`, `predict`) makes it "
+                "float32 and raises on the half-precision operand; cast it to that operand's dtype"
+            )
+        else:
+            message = (
+                f"{scalar} is float32 and `lax` does not promote, so this raises in half precision; "
+                "give it the other operand's dtype"
+            )
+        yield Hazard(
+            clash.wide.node,
+            clashes.level_of(clash),
+            message,
+            clashes.halves_of(clash),
+            (place(clash.half.node, clash.half.site, "the half-precision operand"),),
+            attempt(
+                flow,
+                "Give the scalar the other operand's dtype",
+                partial(_type_scalar, clash=clash),
+            ),
+        )
+    yield from clashes.report(
+        flow,
+        lambda origin: bool(origin.facts & FROM_SCALARS),
+        "{} chooses between Python scalars, so it is float32,",
+    )
+
+
+def _type_scalar(rewrite: Rewrite, clash: Clash) -> None:
+    op, (value, node, site), half = clash
+    if half is None:
+        raise Unfixable
+    is_zero = isinstance(node, ast.Constant) and node.value == 0
+    if op.op == ops.SELECT and is_zero and isinstance(half.node, ast.Name):
+        package = "tensorflow" if op.framework == TF else "jax.numpy"
+        rewrite.replace(node, site, f"{rewrite.spell(package, 'zeros_like', site)}({half.node.id})")
+        return
+    dtype = required(dtype_sources.for_meeting(half))
+    if op.framework != TF and value.dtype == SCALAR:
+        rewrite.wrap(node, site, rewrite.spell("jax.numpy", "asarray", site) + "(", f", {dtype})")
+    elif value.node is node and value.op == ops.FILLED and value.data is None:
+        rewrite.keyword(node, site, "dtype", dtype)
+    else:
+        rewrite.cast(node, site, op.framework, dtype)
