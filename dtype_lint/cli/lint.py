@@ -69,9 +69,10 @@ def _run(options: Namespace) -> bool:
         say(f"warning: {relative_path(path)}: {warning}")
     for line in summary.of_rewrites(outcome.rewrites, action, written=edits):
         say(line)
-    for line in summary.of_findings(outcome.diagnostics, len(files), action):
+    planned = options.diff and bool(outcome.rewrites)
+    for line in summary.of_findings(outcome.diagnostics, len(files), action, planned):
         say(line)
-    return bool(failed or outcome.diagnostics or (options.diff and outcome.rewrites))
+    return bool(failed or outcome.diagnostics or planned)
 
 
 def _action(options: Namespace) -> Action:

@@ -35,14 +35,18 @@ def of_rewrites(rewrites: Mapping[str, Rewrite], action: Action, written: bool) 
         )
 
 
-def of_findings(diagnostics: Sequence[Diagnostic], files: int, action: Action) -> Iterator[str]:
+def of_findings(
+    diagnostics: Sequence[Diagnostic], files: int, action: Action, planned: bool = False
+) -> Iterator[str]:
+    """With `planned`, these are what a rewrite that was not written would leave."""
     checked = f"{plural(files, 'file')} checked"
     if not diagnostics:
-        yield f"No findings ({checked})." if files else "No files to check."
+        remain = " would remain" if planned else ""
+        yield f"No findings{remain} ({checked})." if files else "No files to check."
         return
     levels = Counter[str](each.level for each in diagnostics)
     listed = ", ".join(plural(levels[k], k) for k in ("error", "warning", "note") if levels[k])
-    line = f"Found {listed} ({checked})."
+    line = f"{listed} would remain ({checked})." if planned else f"Found {listed} ({checked})."
     fixes = Counter(each.fix for each in diagnostics)
     if fixes["safe"] and action in ("check", "find-unused"):
         line += f" {fixes['safe']} can be fixed with --fix."

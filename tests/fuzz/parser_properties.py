@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import os
 import warnings
 
 from dtype_lint import baseline
@@ -13,6 +14,8 @@ from dtype_lint.magics import python_lines
 from dtype_lint.sources import PythonSource, SourceError, normalise_line_ends
 from dtype_lint.suppression import Suppressions
 from dtype_lint.suppression_edits import additions, find_unused, removal
+from dtype_lint.verifier.worker.failures import CannotRun
+from dtype_lint.verifier.worker.subjects.values import assignments
 
 
 def comments(data: bytes) -> None:
@@ -66,6 +69,18 @@ def baselines(data: bytes) -> None:
     assert baseline.parse(baseline.render(counts)) == counts
 
 
+def inputs(data: bytes) -> None:
+    """An `--input` is refused with a cause, or split into named values. None is evaluated."""
+    flag = os.fsdecode(data.replace(b"\0", b""))  # As a command line would deliver it.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            sources = assignments([flag], ["x", "mask"], "--input")
+        except CannotRun:
+            return
+    assert all(name and source for name, source in sources.items())
+
+
 def _without_sources(data: bytes) -> str:
     document = json.loads(data.decode("utf-8-sig"))
     return json.dumps(document | {"cells": [c | {"source": ""} for c in document["cells"]]})
@@ -74,7 +89,7 @@ def _without_sources(data: bytes) -> str:
 # Each property, with well-formed inputs for the fuzzer to start from.
 SEEDS = {
     comments: [
-        b"x = f(1,  # noqa: E501, MXP101 why\n  '# noqa')  # dtype-lint: ignore[MXP2, late-scale]\n",
+        b"x = f(1,  # noqa: E501, MXP1 why\n  '# noqa')  # dtype-lint: ignore[MXP2, late-scale]\n",
         b"# flake8: noqa: E1\n# dtype-lint: ignore-file[MXP1]\nif x: \\\n y = '''\n'''  # NOQA\r\n",
         b"# coding: latin-1\nx = 1  # noqa:MXP1 # dtype-lint: ignore # c",
     ],
@@ -87,6 +102,7 @@ SEEDS = {
         b'{"cell_type": "code", "source": " y\\r\\n"}], "metadata": {"kernelspec": {"language": '
         b'"python"}}}'
     ],
+    inputs: [b"float[2,8], mask=bool[2, 8], text='a'", b"x=2x8x64", b"x=batch.npy"],
     baselines: [
         b'{"version": 1, "findings": [{"path": "a", "code": "b", "source": "", "count": 2}]}'
     ],

@@ -1,0 +1,124 @@
+"""Notebooks: magics, cell positions, and fixes that leave the rest of the JSON alone."""
+
+import ast
+import json
+
+import pytest
+from scratch import BAD, HAZARD, notebook
+
+from dtype_lint.edits import Splice
+from dtype_lint.loading import load_source
+from dtype_lint.magics import python_lines
+from dtype_lint.sources import SourceError
+
+FUNCTION = HAZARD.removeprefix("import torch\n\n\n")
+MARKDOWN = {"cell_type": "markdown", "metadata": {}, "source": [BAD]}
+CELLS = ("%matplotlib inline\n!echo 'é\nimport torch", MARKDOWN, "%%time\n" + FUNCTION)
+
+
+def cell_sources(data: bytes) -> list[str]:
+    return ["".join(cell["source"]) for cell in json.loads(data)["cells"]]
+
+
+def test_a_finding_names_its_cell_and_an_annotation_its_real_line(project):
+    path = project.write("n.ipynb", notebook(*CELLS))
+    [finding] = project.findings()
+    assert (finding["cell"], finding["line"], finding["column"]) == (3, 3, 26)
+    rows = path.read_text().split("\n")
+    line = max(number for number, row in enumerate(rows, 1) if BAD in row)
+    annotation = project.run("--output-format", "github").stdout
+    assert f"::{finding['level']} file=n.ipynb,line={line},endLine={line},title=" in annotation
+    assert "n.ipynb:cell 3:3:26" in annotation
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"indent": None}, {"indent": "\t", "ensure_ascii": True}, {"sort_keys": True}]
+)
+def test_a_fix_changes_only_the_bytes_of_its_cell(project, layout):
+    cells = (*CELLS[:2], CELLS[2].replace(BAD, f'print("\\t\U0001f600é"); {BAD}'))
+    original = "\ufeff" + notebook(*cells, **layout).replace("\n", "\r\n")
+    project.write("n.ipynb", original)
+    project.write("plain.py")
+    assert project.findings("--fix") == []
+    fixed = project.read("plain.py").splitlines()[4].strip()
+    assert project.read("n.ipynb") == original.replace(f"; {BAD}", f"; {fixed}")
+
+
+@pytest.mark.parametrize(
+    ("splice", "expected"),
+    [
+        (Splice(1, 0, 1, 0, "import os\n"), ["import os\na = 1\nb = 2", "c = 3\n"]),
+        (Splice(2, 5, 2, 5, '\nd = "é"'), ['a = 1\nb = 2\nd = "é"', "c = 3\n"]),
+        (Splice(3, 0, 3, 0, "d = 4\n"), ["a = 1\nb = 2\nd = 4", "c = 3\n"]),
+        (Splice(4, 0, 4, 0, "import os\n"), ["a = 1\nb = 2", "import os\nc = 3\n"]),
+        (Splice(1, 4, 2, 4, ""), ["a = 2", "c = 3\n"]),
+    ],
+)
+def test_new_lines_are_saved_as_jupyter_would(splice, expected):
+    source = load_source("n.ipynb", notebook("a = 1\nb = 2", "c = 3\n").encode())
+    assert source.apply([splice]).data.decode() == notebook(*expected)
+
+
+def test_a_source_may_be_one_string_with_any_line_end():
+    cell = {"cell_type": "code", "source": "a = 1\r\nb = 2"}
+    source = load_source("n.ipynb", notebook(cell).encode())
+    edited = source.apply([Splice(2, 0, 2, 0, "c = 3\n")])
+    assert json.loads(edited.data)["cells"][0]["source"] == "a = 1\r\nc = 3\r\nb = 2"
+
+
+def test_an_edit_inside_a_magic_is_refused():
+    source = load_source("n.ipynb", notebook("%time a = 1").encode())
+    with pytest.raises(SourceError, match="without changing other text"):
+        source.apply([Splice(1, 0, 1, 4, "b = 2")])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "!pip install a \\\n    b\nx = 1",
+        "for f in files:\n    !cp {f} out/",
+        "files = !ls\nout = %time f()",
+        "torch.relu??\n?torch",
+        "pip install torch\ncd ../data\nls -la",
+        "%%bash\nif [ -e x ]; then ls; fi",
+        "# @title Set-up\n%%capture\n!ls",
+        "  import os\n  os.getcwd()",
+        "await f()",
+    ],
+)
+def test_ipython_syntax_parses(cell):
+    source = load_source("n.ipynb", notebook(cell, "last = 1").encode())
+    assert ast.unparse(source.parse().body[-1]) == "last = 1"
+    assert source.locate(source.parse().body[-1].lineno) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = (1\n% 2\n!= 3)",
+        'x = """\n%d\n!\nwhy?\n"""',
+        "x = 1 \\\n% 2",
+        "x = 1  # why?",
+        "x %= 2\nx != 2",
+        "env = 1\nrun (1)\nls if a else b",
+    ],
+)
+def test_python_that_looks_like_a_magic_is_kept(code):
+    assert python_lines(code.split("\n")) == code.split("\n")
+
+
+def test_other_languages_are_skipped_and_broken_notebooks_named(project):
+    in_r = json.loads(notebook("x <- c(1, 2)$y")) | {"metadata": {"kernelspec": {"language": "R"}}}
+    project.write("r.ipynb", json.dumps(in_r))
+    project.write("a_cut.ipynb", notebook(*CELLS)[:-40])
+    project.write("b_old.ipynb", '{"worksheets": []}')
+    project.write("c_typo.ipynb", notebook("x = 1", "y = 1\ndef (:"))
+    cut, old, typo = project.findings()
+    assert "not valid JSON" in cut["message"] and "format 4" in old["message"]
+    assert (typo["code"], typo["cell"], typo["line"]) == ("MXP901", 2, 2)
+
+
+def test_noqa_can_be_added_in_a_cell(project):
+    path = project.write("n.ipynb", notebook(*CELLS))
+    assert project.findings("--add-noqa") == project.findings() == []
+    assert f"{BAD}  # noqa: MXP202\n" in cell_sources(path.read_bytes())[2]
