@@ -47,11 +47,11 @@ class Bench:
         # The other half type is run too: a patch must not break it, and it may be a way out.
         every = replace(options, dtypes=tuple(dict.fromkeys((*options.dtypes, *DTYPES))))
         self._profile = profile
-        job = Job(target, every, explain=profile, profile=profile, save_float32=self._results)
-        self.baseline = run_job(workers, job, labelled(progress, "as it is"))
+        job = Job(target, every, explain=False, cache=str(workers.scratch / "compiled"))
+        as_it_is = replace(job, explain=profile, profile=profile, save_float32=self._results)
+        self.baseline = run_job(workers, as_it_is, labelled(progress, "as it is"))
         first = self.baseline.results[0]
-        self._job = Job(target, replace(every, init=first.init, inputs=first.inputs), explain=False)
-        self._job = replace(self._job, bytecode_cache=str(workers.scratch / "bytecode"))
+        self._job = replace(job, options=replace(every, init=first.init, inputs=first.inputs))
 
     def edited(self, steps: Sequence[Step]) -> dict[str, Edited]:
         return {path: self._patcher.apply(file, steps) for path, file in self.program.files.items()}

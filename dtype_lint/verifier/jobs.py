@@ -35,7 +35,7 @@ class Job:
     profile: bool = False  # Trace a pass too, for its layers.
     overlay: Mapping[str, str] = field(default_factory=dict)  # Real path -> the copy to import.
     search_path: tuple[str, ...] = ()
-    bytecode_cache: str | None = None  # For files that have none: we add none beside them.
+    cache: str | None = None  # A folder for compiled code, which later jobs then reuse.
     save_float32: str | None = None  # A file in which to keep the float32 results...
     compare_float32: str | None = None  # ...and one to compare them with.
     payload: object = None  # For tasks other than the default.

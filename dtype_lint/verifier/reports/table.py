@@ -32,7 +32,7 @@ def _details(result: Result) -> Iterator[str]:
     if result.verdict == "pass" and is_probe and not result.warnings:
         return
     yield f"{result.target}, {wording.precision(result)}: {result.verdict}"
-    yield f"  {result.reason}"
+    yield from (f"  {part}" for part in result.reason.split("; ", 1))
     if origin := result.origin:
         yield f"  --> {wording.place(origin)}" + (f", in {origin.module}" if origin.module else "")
         yield from (f"  {n:>5} | {text.strip()}" for n, text in wording.excerpt(origin, 0))

@@ -50,15 +50,19 @@ def prepare(job: Job) -> None:
     sys.dont_write_bytecode = True
     sys.path[:0] = [path for path in (*job.search_path, os.getcwd()) if path]
     _real_paths.update({copy: path for path, copy in job.overlay.items()})
+    if job.cache and (jax := sys.modules.get("jax")):
+        jax.config.update("jax_compilation_cache_dir", os.path.join(job.cache, "jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
     original = importlib.machinery.SourceFileLoader.get_code
 
     def get_code(self: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
         if copy := job.overlay.get(os.path.realpath(self.path)):
             return compile(Path(copy).read_bytes(), copy, "exec", dont_inherit=True)
-        if not job.bytecode_cache or os.path.exists(importlib.util.cache_from_source(self.path)):
+        if not job.cache or os.path.exists(importlib.util.cache_from_source(self.path)):
             return original(self, name)
         settings = sys.pycache_prefix, sys.dont_write_bytecode
-        sys.pycache_prefix, sys.dont_write_bytecode = job.bytecode_cache, False
+        sys.pycache_prefix, sys.dont_write_bytecode = job.cache, False
         try:
             return original(self, name)
         finally:

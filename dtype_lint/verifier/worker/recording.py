@@ -73,7 +73,15 @@ class _Summary(NamedTuple):
     values: Array
 
 
-Carried = list[tuple[Taint, Array]]  # Inputs that are not finite, and where they are not.
+class Carrier(NamedTuple):
+    """An input that is not finite, and where it is not."""
+
+    tensor: Any
+    taint: Taint
+    where: Array
+
+
+Carried = list[Carrier]
 
 
 class Recorder:
@@ -107,7 +115,7 @@ class Recorder:
             # Keys are reused once a tensor is freed, so the values have the last word.
             array = None if taint is None else arrays.to_numpy(tensor)
             if taint is not None and array is not None and not math.isfinite(arrays.peak(array)):
-                found.append((taint, ~np.isfinite(array)))
+                found.append(Carrier(tensor, taint, ~np.isfinite(array)))
         return found
 
     def record(
@@ -121,8 +129,8 @@ class Recorder:
         elementwise: bool,
     ) -> None:
         """Note an operation. `operands` are its inputs, scalars too, that it did not overwrite."""
-        for taint, _ in carried:
-            taint.used = True
+        for each in carried:
+            each.taint.used = True
         for output in outputs if self._measure else ():
             array = arrays.to_numpy(output)
             if array is None:
@@ -134,7 +142,9 @@ class Recorder:
             bad = ~np.isfinite(array)
             causes, fresh = _inherit(carried, bad, elementwise)
             if fresh.any():
-                causes.append(self._new_cause(op, site, operands, array[fresh], wanted))
+                # An infinity that an input carries elsewhere says nothing about these places.
+                others = [o if all(o is not c.tensor for c in carried) else 0 for o in operands]
+                causes.append(self._new_cause(op, site, others, array[fresh], wanted))
             best = min(causes, key=lambda cause: (cause.kind, cause.order))
             taint = Taint(best, array.size, int(bad.sum()), bool(np.isnan(largest)))
             self._by_key[key(output)] = taint
@@ -152,7 +162,7 @@ class Recorder:
         made_nan = bool(np.isnan(made).any())
         if made_nan or (made > 0).any():
             kind = Kind.COMPUTED if made_nan or math.isfinite(largest) else Kind.LITERAL
-        elif math.isinf(largest) or not peaks:
+        elif math.isinf(largest) or op == "tensor":
             kind = Kind.LITERAL
         else:
             kind = Kind.CONSTANT if largest > LARGEST["float16"] else Kind.NEGATIVE
@@ -204,7 +214,7 @@ class Recorder:
 def _inherit(carried: Carried, bad: Array, elementwise: bool) -> tuple[list[Cause], Array]:
     """Return the causes that reach an output, and the places that none of them explains."""
     causes, fresh = [], bad
-    for taint, where in carried:
+    for _, taint, where in carried:
         if elementwise and _broadcasts(where.shape, bad.shape):
             if not (where & bad).any():
                 continue

@@ -57,9 +57,11 @@ class ModelClass(Subject):
             try:
                 runner.load_weights(options.weights)
             except Exception as error:
-                built = f", built with {', '.join(self.init)}" if self.init else ""
-                cause = f"{options.weights} does not load into the model{built}: {describe(error)}"
-                raise CannotRun(cause) from None
+                made = ", ".join((*self.init, *self.inputs))
+                raise CannotRun(
+                    f"{options.weights} does not load into the model made for {made}: "
+                    f"{describe(error)}; --init and --input set its sizes"
+                ) from None
             self.weights = shown(options.weights)
 
     def run(self, check: Check, variant: Variant, loss_scale: float) -> Mapping[str, Any]:

@@ -1,0 +1,76 @@
+"""`--fix --verify`: a line for each model, and fixes undone where they did harm."""
+
+import textwrap
+
+import pytest
+from verifying import write_all
+
+from dtype_lint.verifier.fixcheck import Change, check_fixes
+
+POOL = """
+    import torch
+    from torch import nn
+
+    class Pool(nn.Module):
+        def forward(self, x, mask):
+            return x.masked_fill(~mask[..., None], -1e9).softmax(1)
+"""
+SCRIPT = """
+    import torch
+
+    def fill(x, mask):
+        return torch.relu(x.masked_fill(mask, -1e9))
+
+    open("script-ran", "w")
+"""
+PROBE = "import a, b\n\n\ndef run(dtype):\n    return [a.value(dtype), b.value(dtype)]\n"
+
+
+def test_models_are_found_and_run_before_and_after(project):
+    write_all(project, {"src/pool.py": POOL, "src/script.py": SCRIPT})
+    done = project.run("--fix", "--verify", "src")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (line,) = [each for each in done.stderr.splitlines() if each.startswith("verify ")]
+    assert "src/pool.py:Pool: float16 raises -> pass, bfloat16 pass -> pass" in line
+    assert "float32 identical" in line
+    assert project.read("src/pool.py") != textwrap.dedent(POOL).lstrip()
+    assert not (project.folder / "script-ran").exists()
+
+
+def value(expression: str) -> bytes:
+    return f"def value(dtype):\n    return {expression}\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("after", "unsafe", "why"),
+    [
+        ("1.5", True, "another float32 result"),
+        ("1.000001", False, "another float32 result"),
+        ("1.000001", True, None),
+        ("1.0 if dtype == 'float32' else 1 / 0", False, "no longer passed in float16"),
+        ("1 / 0", False, "no longer ran in float32"),
+    ],
+)
+def test_only_the_file_that_did_harm_is_undone(project, monkeypatch, capsys, after, unsafe, why):
+    monkeypatch.chdir(project.folder)
+    project.write("probe.py", PROBE)
+    a, b = str(project.write("a.py", value(after))), str(project.write("b.py", value("2.0 + 0")))
+    changes = [
+        Change(a, value("1.0"), value(after), unsafe),
+        Change(b, value("2.0"), value("2.0 + 0"), False),
+    ]
+
+    outcome = check_fixes(changes, ["probe.py"])
+
+    assert outcome == ([a] if why else [], False)
+    assert project.read("a.py").encode() == value("1.0" if why else after)
+    assert project.read("b.py").encode() == value("2.0 + 0")
+    assert (why or "changed by rounding") in capsys.readouterr().err
+
+
+def test_a_target_that_is_not_repeatable_undoes_nothing(project, monkeypatch, capsys):
+    monkeypatch.chdir(project.folder)
+    before = b"import os\n\n\ndef run(dtype):\n    return float(os.getpid())\n"
+    path = str(project.write("probe.py", before + b"# fixed\n"))
+    assert check_fixes([Change(path, before, before + b"# fixed\n", False)]) == ([], False)
+    assert "differs from run to run" in capsys.readouterr().err
