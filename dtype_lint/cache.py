@@ -9,6 +9,7 @@ import os
 import stat
 import sys
 import time
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -23,6 +24,7 @@ FOLDER = ".dtype_lint_cache"
 _MARKERS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
 # File times come from a clock that lags by up to one tick.
 _TICK_NS = 20_000_000
+_ABSENT = "absent"
 
 Shard = dict[str, Any]  # By file: its key, the paths that it depends on, and its diagnostics.
 
@@ -39,7 +41,7 @@ class Cache:
         self._changed: set[str] = set()
 
     def get(self, root: str, path: str, policy: Policy) -> Result | None:
-        entry = self._shard(_shard_path(root, path)).get(path)
+        entry = self._shard(_shard_path(root, os.path.dirname(path))).get(path)
         if entry is None:
             return None
         key, dependencies, rows = entry
@@ -53,13 +55,21 @@ class Cache:
         for root, policy, result in entries:
             dependencies = sorted(result.dependencies)
             key = self._key(result.path, policy, dependencies)
-            if result.repeatable and self._unsettled.isdisjoint([result.path, *dependencies]):
-                shard_path = _shard_path(root, result.path)
+            if result.repeatable and self._is_settled(root, [result.path, *dependencies]):
+                shard_path = _shard_path(root, os.path.dirname(result.path))
                 self._shard(shard_path)[result.path] = [key, dependencies, result.diagnostics]
                 self._changed.add(shard_path)
         for shard_path in self._changed:
             with contextlib.suppress(OSError, WriteError):
                 self._save(shard_path)
+
+    def _is_settled(self, root: str, paths: list[str]) -> bool:
+        """Tell whether the paths are as the analysis saw them."""
+        # A path that is absent goes by its folder's time, and those above a project are busy.
+        return all(
+            self._states[path] == _ABSENT and not path.startswith(os.path.join(root, ""))
+            for path in self._unsettled.intersection(paths)
+        )
 
     def _key(self, path: str, policy: Policy, dependencies: list[str]) -> str:
         states = self._states
@@ -107,9 +117,10 @@ def _digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]
 
 
-def _shard_path(root: str, path: str) -> str:
+@cache
+def _shard_path(root: str, folder: str) -> str:
     """One shard for each folder keeps a run on a few files from loading them all."""
-    return os.path.join(root, FOLDER, _digest(os.fsencode(os.path.dirname(path))))
+    return os.path.join(root, FOLDER, _digest(os.fsencode(folder)))
 
 
 def _state(path: str) -> tuple[str, int]:
@@ -119,8 +130,8 @@ def _state(path: str) -> tuple[str, int]:
     except (OSError, ValueError):
         parent = os.path.dirname(path)
         with contextlib.suppress(OSError, ValueError):
-            return "absent", os.stat(parent).st_ctime_ns
-        return "absent", 0
+            return _ABSENT, os.stat(parent).st_ctime_ns
+        return _ABSENT, 0
     if stat.S_ISDIR(status.st_mode):
         return "folder", 0
     changed = max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)

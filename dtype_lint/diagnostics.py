@@ -12,8 +12,8 @@ Safety = Literal["safe", "unsafe"]
 UNUSED_SUPPRESSION = Entry(
     "MXP902", "unused-suppression", "warning", "A suppression comment hides no finding"
 )
-_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
-_GENERATED = re.compile(
+_HEADER = r"(?:[ \t]*(?:#.*)?\n)*"
+_GENERATED = (
     r"(?i)(?:file (?:was|is|has been) (?:auto\w*[- ]?)?generated|auto-?generated|@generated)"
     r"(?:.* from (\S+\.\w+))?"
 )
@@ -56,6 +56,6 @@ class Diagnostic(NamedTuple):
 
 def generated_from(text: str) -> str | None:
     """Return what the header says a file is generated from: "" if unnamed, None if it is not."""
-    header = _HEADER.match(text, 0, 4000)
-    marks = _GENERATED.findall(header[0]) if header else []
+    header = re.match(_HEADER, text[:4000])
+    marks = re.findall(_GENERATED, header[0]) if header else []
     return max(marks, key=bool) if marks else None

@@ -1,6 +1,7 @@
 """Check or fix one file in memory. Nothing here writes, and nothing raises for a bad file."""
 
 import ast
+import gc
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,8 @@ Spot = tuple[str, int | None, int]  # A diagnostic's code, cell and line.
 
 _MAX_PASSES = 50
 _MAX_EXCERPT = 2000
+# Callers turn the collector off for speed. Past this many new objects, some must be cycles.
+_MAX_UNCOLLECTED = 1_000_000
 
 
 class Job(NamedTuple):
@@ -66,6 +69,8 @@ class Engine:
 
     def run(self, job: Job) -> Result:
         self._dependencies, self._warnings = set(), []
+        if gc.get_count()[0] > _MAX_UNCOLLECTED:
+            gc.collect()
         source = None
         try:
             source = load_source(job.path, job.data)

@@ -20,9 +20,7 @@ _PARSER_RECURSION = 1000
 # No shorter text is deep enough to crash Python 3.10, whose `ast` has no limit of its own.
 _SHALLOW_CHARACTERS = 40_000
 _TOO_DEEP = "a chain of operators, calls or elifs is past the nesting limit of about 3,000 levels"
-_COOKIE = re.compile(
-    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-)
+_COOKIE = rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 # What a line that does not parse looks like when it needs a newer Python.
 _NEWER_SYNTAX = (
     ((3, 11), r"^\s*except\s*\*|\[\*\w|\*\w+: \*\w"),
@@ -54,7 +52,7 @@ def read_bytes(path: str, limit: int = MAX_SOURCE_BYTES) -> bytes:
                 os.listdir(path)  # A folder gets here because it cannot be listed: find out why.
             raise SourceError("cannot read the file: it is not a regular file")
         check_size(status.st_size, limit)
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
         dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
@@ -211,7 +209,7 @@ class PythonSource(Source):
 def _declared_encoding(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         raise SourceError("the file is UTF-16 or UTF-32, which Python rejects; save it as UTF-8")
-    cookie = _COOKIE.match(data)
+    cookie = re.match(_COOKIE, data) if b"coding" in data else None
     if cookie is None:
         return "utf-8"
     name = cookie[1].decode()

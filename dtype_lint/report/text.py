@@ -5,11 +5,14 @@ import re
 
 from dtype_lint.diagnostics import Diagnostic, Place
 
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROL = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 
 
 def relative_path(path: str, start: str | None = None) -> str:
     """Return a path from `start` or the working directory, with forward slashes."""
+    prefix = (start or os.getcwd()) + os.sep
+    if path.startswith(prefix) and os.path.normpath(path) == path:  # Many times quicker.
+        return path[len(prefix) :].replace(os.sep, "/")
     try:
         return os.path.relpath(path, start).replace(os.sep, "/")
     except ValueError:  # It is on another drive.
@@ -18,7 +21,9 @@ def relative_path(path: str, start: str | None = None) -> str:
 
 def printable(text: str) -> str:
     """Keep a user's text on one line, and from steering a terminal or a CI runner."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).replace("##[", "## [")
+    if not text.isprintable():
+        text = re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], text)
+    return text.replace("##[", "## [")
 
 
 def location(place: Diagnostic | Place, start: str | None = None) -> str:
