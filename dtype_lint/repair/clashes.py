@@ -55,7 +55,8 @@ def _at(
         yield rewrites.narrow(facts, number, half)
     for promotion in promotions[:3]:
         yield _undo_promotion(facts, promotion)
-    if operation and widening:  # The operation may have no half-precision kernel.
+    # The operation may have no half-precision kernel.
+    if operation and widening and facts.is_real_in_float32(operation):
         yield widening + rewrites.narrow(facts, operation, half, back=True)
     yield widening
     nearby = [each for each in facts.ran if each.statement.function is statement.function]

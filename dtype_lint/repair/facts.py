@@ -36,6 +36,9 @@ class Facts:
     def float32_peak(self, expression: Expression) -> float:
         return self.float32.seen.get(expression.number, _UNSEEN).peak
 
+    def is_real_in_float32(self, expression: Expression) -> bool:
+        return self.float32.seen.get(expression.number, _UNSEEN).kinds == {Kind.WIDE}
+
     @property
     def limit(self) -> float:
         return LARGEST[self.result.dtype]

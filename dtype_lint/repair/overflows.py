@@ -73,6 +73,10 @@ def _upstream_of(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
     """What is lost upstream, such as `1 - eps` or a position, may only show here."""
     feeders = facts.feeding(statement, _FEEDERS)
     yield from _constants(facts, [statement, *feeders])
+    for each in (statement, *feeders):
+        yield rewrites.without_autocast(facts, each)
+        for expression in each.expressions:
+            yield rewrites.unrounded_buffer(facts, expression)
     dtypes = [d for each in feeders for d in rewrites.half_dtype_arguments(facts, each)]
     for dtype in dtypes:
         yield rewrites.keep_wide(facts, dtype)

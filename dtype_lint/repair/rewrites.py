@@ -2,10 +2,10 @@
 
 import ast
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
 
-from dtype_lint.edits import AddKeyword, Edit, Enclose, Replace, Wrap
+from dtype_lint.edits import AddKeyword, Edit, Enclose, InsertAfter, Replace, Wrap
 from dtype_lint.repair.dialects import Dialect
 from dtype_lint.repair.evidence import Kind
 from dtype_lint.repair.facts import Facts
@@ -140,6 +140,8 @@ def scale_first(facts: Facts, scaled: Expression) -> list[Step]:
         if not factors:
             continue
         text = _Scaled(factors[0].node, node.op, scale).rewrite(product_node)
+        if "'" not in (ast.get_source_segment(scaled.file.source.text, node) or ""):
+            text = text.replace("'", '"')  # Keep the file's own quotes.
         sentence = f"Scale {quote(factors[0])} before the product, {why_wider(facts, product)}."
         edits = [Replace(scaled.span, text)]
         return step(scaled, dialect_of(facts, scaled), edits, sentence, may_change_float32=True)
@@ -169,18 +171,60 @@ def widen_operand(facts: Facts, operand: Expression, user: Expression) -> list[S
     dialect = dialect_of(facts, operand)
     sentence = f"Compute {quote(user)} in float32, {why_wider(facts, user)}."
     edits: list[Edit] = [dialect.widen(operand.span)]
-    if facts.under_autocast(user.statement) and not hasattr(user.statement.node, "body"):
-        edits += _without_autocast(facts, dialect, user)
+    for call in operand.statement.expressions:
+        if call.text.endswith(f".type_as({operand.text})"):  # Only its dtype is used.
+            edits = [Replace(call.span, dialect.cast_text(call.text.rpartition(".type_as(")[0]))]
+    edits += _autocast_off(facts, dialect, user)
     return step(operand, dialect, edits, sentence)
 
 
-def _without_autocast(facts: Facts, dialect: Dialect, user: Expression) -> Iterator[Edit]:
-    """Autocast would narrow the operands of a product again."""
-    named = (e for e in user.statement.expressions if isinstance(e.node, ast.Name))
+def without_autocast(facts: Facts, statement: Statement) -> list[Step]:
+    """Stop autocast from narrowing a product of float32 operands."""
+    for product in statement.expressions:
+        narrowed = facts.has(product, Kind.HALF) and facts.last_was(product.operands, Kind.WIDE)
+        dialect = dialect_of(facts, product) if narrowed else None
+        if dialect and (edits := _autocast_off(facts, dialect, product)):
+            sentence = f"Turn autocast off round {quote(product)}, which must stay in float32."
+            return step(product, dialect, edits, sentence)
+    return []
+
+
+def _autocast_off(facts: Facts, dialect: Dialect, user: Expression) -> list[Edit]:
+    statement = user.statement
+    if not facts.under_autocast(statement) or hasattr(statement.node, "body"):
+        return []
+    named = (e for e in statement.expressions if isinstance(e.node, ast.Name | ast.Attribute))
     tensor = next((each for each in named if facts.has(each, Kind.HALF, Kind.WIDE)), None)
-    if tensor and any(_is_product(n) for n in ast.walk(user.node) if isinstance(n, ast.expr)):
-        header = f"with {dialect.name('torch.autocast')}({tensor.text}.device.type, enabled=False):"
-        yield Enclose(user.statement.span, header)
+    if not tensor or not any(
+        _is_product(n) for n in ast.walk(user.node) if isinstance(n, ast.expr)
+    ):
+        return []
+    header = f"with {dialect.name('torch.autocast')}({tensor.text}.device.type, enabled=False):"
+    return [Enclose(statement.span, header)]
+
+
+def unrounded_buffer(facts: Facts, read: Expression) -> list[Step]:
+    """Read a float32 copy of a torch buffer, since `module.to(half)` rounds the buffer itself."""
+    if not isinstance(read.node, ast.Attribute) or not facts.has(read, Kind.HALF):
+        return []
+    name, file = read.node.attr, read.file
+    for made in file.statements:
+        registers = made.value and made.value.text.startswith(f"self.register_buffer({name!r},")
+        if registers and read.text == f"self.{name}" and made.top_line == read.statement.top_line:
+            copy = f"self.{name}_float32"
+            edits: list[Edit] = [InsertAfter(made.span, f"{copy} = self.{name}.clone()")]
+            edits += [
+                Replace(each.span, f"{copy}.to(self.{name}.device)")
+                for each in facts.ran
+                if each.text == read.text and each.statement.function is read.statement.function
+            ]
+            sentence = (
+                f"Use a float32 copy of the buffer `{name}`, which a cast of the module rounds."
+            )
+            return [
+                Step(file.path, read.span.line, tuple(edits), sentence, may_change_float32=True)
+            ]
+    return []
 
 
 def widen_operation(facts: Facts, operation: Expression) -> list[Step]:

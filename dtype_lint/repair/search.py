@@ -18,6 +18,7 @@ _RANKS = {"raises": 0, "non-finite": 1, "inaccurate": 2, "pass": 3}
 _SWEEP = 6  # Candidates tried on wrong values before the best of them is followed.
 _MOST_STEPS, _MOST_TRIALS = 60, 250
 _CASTS_AFTER_WIDENING, _TRIES_PER_CAST = 8, 3
+_MOST_RETRIED = 4
 _REAL_GAIN = 0.8  # An error has improved when it falls to this share.
 
 
@@ -39,7 +40,6 @@ class Search:
     base: Steps = ()
     attempts: list[tuple[Steps, str]] = field(default_factory=list)  # New steps, and what came.
     best: Trial | None = None
-    passing: Steps | None = None  # The latest steps that passed, before they were accepted.
     _linker: Linker = field(default_factory=Linker)
     _tried: set[frozenset[object]] = field(default_factory=set)
 
@@ -126,16 +126,23 @@ class Search:
         return trial
 
     def _finish(self, trial: Trial, root: Trial) -> Steps | None:
-        self.passing = trial.steps
         trial = self._narrow_results(self._minimise(trial), root)
-        self.passing = trial.steps
         return trial.steps if self.accept(trial.steps) else None
 
     def _minimise(self, trial: Trial) -> Trial:
-        for step in [each for each in trial.steps if each not in self.base]:
+        """Drop each step in turn. One may have been needed only by another that has gone."""
+        pending = [each for each in trial.steps if each not in self.base and not each.narrows_back]
+        kept: list[Step] = []
+        while pending:
+            step = pending.pop(0)
             rest = tuple(each for each in trial.steps if each is not step)
-            if not step.narrows_back and frozenset(rest) != frozenset(self.base):
-                trial = self._passing(rest) or trial
+            smaller = self._passing(rest) if rest != self.base else None
+            if smaller is None:
+                kept.append(step)
+            elif len(kept) <= _MOST_RETRIED:
+                trial, pending, kept = smaller, pending + kept, []
+            else:
+                trial = smaller
         for step in [each for each in trial.steps if each.narrows_back]:
             rest = tuple(each for each in trial.steps if each is not step)
             statement = self.bench.program.statement_at(step.path, step.line)

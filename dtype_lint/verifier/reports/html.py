@@ -27,7 +27,8 @@ dt, th { color: var(--soft); font-weight: normal; }
 pre { background: var(--panel); padding: .75rem; overflow-x: auto; font-size: 13px; }
 mark { background: color-mix(in srgb, var(--bad) 22%, transparent); color: inherit; }
 .pass { color: var(--good); } .fail { color: var(--bad); }
-svg { width: 100%; } svg text { font-size: 12px; fill: var(--soft); }
+svg { width: 100%; } svg text { font-size: 12px; fill: var(--soft);
+  paint-order: stroke; stroke: var(--page); stroke-width: 4px; }
 svg .alert { fill: var(--bad); }
 .grid { stroke: var(--line); } .limit { stroke: var(--bad); stroke-dasharray: 6 4; }
 .blamed { stroke: var(--bad); } .wide { fill: var(--wide); color: var(--wide); }

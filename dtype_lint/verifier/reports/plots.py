@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 960, 260, 76, 16, 26, 34
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 960, 260, 76, 16, 26, 38
 _MOST_DECADES = 9
 
 
@@ -71,7 +71,7 @@ def scatter(
         parts.append(rule("limit", y(limit.value)))
         parts.append(label(limit.label, _WIDTH - _RIGHT, y(limit.value) - 5, "end", "alert"))
     parts.append(
-        label("layers, in the order in which they return", _WIDTH / 2, _HEIGHT - 2, "middle")
+        label("layers, in the order in which they return", _WIDTH / 2, _HEIGHT - 5, "middle")
     )
     frame = f'viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}"'
     return f"<svg {frame}>{''.join(parts)}</svg>"

@@ -113,7 +113,7 @@ class LayerStack:
         parent = self._calls[-1]
         if id(module) not in self._children.get(id(parent.module), (None, {}))[1]:
             self._children[id(parent.module)] = parent.module, self._name_children(parent.module)
-        own = vars(module).get("name") if "parent" in vars(module) else None  # Flax linen
+        own = vars(module).get("name") if "scope" in vars(module) else None  # Flax linen
         found = self._children[id(parent.module)][1].get(id(module))
         return f"{parent.name}.{own or found or type(module).__name__}"
 
