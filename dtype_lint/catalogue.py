@@ -29,6 +29,7 @@ _ENTRIES = (
     Entry("MXP303", "exp-overflow", "warning", "An unbounded exponential in half precision"),
     Entry("MXP304", "sum-overflow", "note", "A long sum is kept in half precision"),
     Entry("MXP305", "late-scale", "note", "Attention scores are scaled after the product"),
+    Entry("MXP306", "softmax-in-half", "note", "A softmax is computed in half precision"),
     Entry("MXP401", "eps-underflow", "warning", "A small guard rounds away"),
     Entry("MXP402", "positions-in-half", "warning", "Positions or frequencies are rounded"),
     Entry("MXP403", "undone-by-autocast", "warning", "Autocast narrows float32 angles again"),

@@ -9,6 +9,7 @@ from dtype_lint.analysis.frames import Frame
 from dtype_lint.analysis.values import (
     BOOL,
     DOUBTFUL,
+    EXPECTED,
     FLOATING,
     HALF,
     INT,
@@ -44,7 +45,8 @@ _NUMBERS = _set(
 _FLAGS = _set("training train deterministic use output return do num n max min")
 _ACTIVATIONS = _set(
     "x h q k v hidden states state features feats feature embeds embeddings embedding emb logits "
-    "scores query key value queries keys values residual latents activations probs attn"
+    "scores query key value queries keys values residual latents activations probs attn "
+    "kernel"
 )
 # Code that is conventionally run in float32, whatever the model's precision.
 _FLOAT32_SETTINGS = _set(
@@ -53,7 +55,8 @@ _FLOAT32_SETTINGS = _set(
     "augmentation augmentations dataset datasets dataloader dataloaders loader parse parser "
     "collate collator tokenization tokenizer extraction optim optimizer optimizers optimization "
     "schedule schedules convert conversion test tests testing plot visualize visualization "
-    "anchor anchors serving export quantize quantization quantizers"
+    "anchor anchors serving export quantize quantization quantizers "
+    "exporter box bbox nms"
 )
 
 
@@ -129,9 +132,17 @@ _TYPE_WORDS = (
 )
 
 
-def assume(parameter: ast.arg, frame: Frame, evidence: int) -> Value:
+def assume(parameter: ast.arg, frame: Frame) -> Value:
     """Return the value that a parameter most likely has in a half-precision run."""
     role, annotated = role_of(parameter.arg), _type_name(parameter.annotation)
+    evidence = frame.evidence
+    if (
+        role == "number"
+        and evidence == EXPECTED
+        and not frame.parameters
+        and len(parameter.arg) == 1
+    ):
+        role = ""  # a layer's input, whatever its letter
     if role == "dtype":
         dtype = Dtype(HALF)
         dtype.evidence = evidence

@@ -110,6 +110,8 @@ def _of_tensor(base: Value, node: ast.Attribute, frame: Frame) -> Value:
         return tensors.apply(expressions.INDEX, (base,), (node.value,), "x", node, frame)
     if role_of(name) == "dtype":
         return dtypes.COMPUTE if name == "compute_dtype" else Dtype(UNKNOWN)
+    if base.op == ops.CALL and role_of(name) in ("", "activation"):
+        return base  # a field of what an unknown layer returned
     return SETTING if base.dtype == SCALAR else NOTHING
 
 

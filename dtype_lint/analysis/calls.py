@@ -61,6 +61,8 @@ _BETWEEN_TENSORS = {"max": FUNCTIONS["torch.maximum"], "min": FUNCTIONS["torch.m
 _SAME_LAYER = frozenset(
     {"to", "cuda", "cpu", "eval", "train", "half", "bfloat16", "requires_grad_"}
 )
+_SHORT_CONSTRUCTOR = 15  # lines
+_LONGEST_IMPORTED_HELPER = 120
 _INDICES = Value(ops.RANK, INT)
 
 
@@ -86,25 +88,33 @@ def evaluate(node: ast.Call, frame: Frame) -> Value:
             return NOTHING
     local = frame.scope.get("self." + name) if receiver is frame.instance else None
     callee = local if local and local is not NONE else attributes.read(receiver, function, frame)
-    if isinstance(callee, Function) and _is_imported_set_up(callee, name, node, frame):
-        return NOTHING
     if callee.dtype != OBJECT or callee is NONE or callee is OTHER:
         return _unknown_method(receiver, name, arguments, node, frame)
     return call(callee, arguments, node, frame)
 
 
-def _is_imported_set_up(callee: Function, name: str, node: ast.Call, frame: Frame) -> bool:
-    """A base class's bookkeeping, such as `self.post_init()`, is long and sets no tensors."""
-    if (
-        not frame.constructing
-        or callee.module is frame.flow.module
-        or name in functions.CONSTRUCTORS
-    ):
+def is_worth_following(callee: Function, arguments: Arguments) -> bool:
+    """Tell whether imported code can matter. Most of a base class is long bookkeeping."""
+    definition = callee.definition
+    name = getattr(definition, "name", "")
+    if name in functions.ENTRY_POINTS:
+        return True
+    lines = (definition.end_lineno or 0) - definition.lineno
+    if name in functions.CONSTRUCTORS:
+        return bool(callee.owner and callee.owner.framework) and (
+            lines < _SHORT_CONSTRUCTOR
+            or callee.module.makes_tensors(definition)
+            or bool(
+                callee.owner
+                and any(callee.owner.methods.get(entry) for entry in functions.ENTRY_POINTS)
+            )
+        )
+    if lines > _LONGEST_IMPORTED_HELPER:
         return False
-    return (
-        getattr(frame.site.statement, "value", None) is node
-        and type(frame.site.statement) is ast.Expr
-    )
+    given = arguments.values + [value for value, _ in arguments.keywords.values()]
+    if any(is_tensor(value) or isinstance(value, Dtype | Items) for value in given):
+        return True
+    return callee.module.makes_tensors(definition)
 
 
 def _arguments(node: ast.Call, frame: Frame) -> Arguments:
@@ -139,8 +149,8 @@ def call(callee: Value, arguments: Arguments, node: ast.expr, frame: Frame) -> V
             return layers.create(callee.layer, arguments, node, frame)
         return special_calls.call(callee, arguments, node, frame)
     if isinstance(callee, Function):
-        if not callee.module.computes and not any(map(is_tensor, arguments.values)):
-            return NOTHING
+        if callee.module is not frame.flow.module and not is_worth_following(callee, arguments):
+            return unknown(arguments, node, frame)
         return functions.call(callee, arguments, node, frame)
     if isinstance(callee, Layer):
         return layers.call(callee, arguments, node, frame)
@@ -238,7 +248,7 @@ def _tensor_method(
         return (
             containers.SHAPE
             if name == "size" and not arguments.values
-            else NUMBER
+            else SETTING
             if name == "item"
             else SIZE
         )
@@ -340,12 +350,19 @@ def spread(items: Items, node: ast.expr) -> list[tuple[Value, ast.expr]]:
     return flat
 
 
-def note_missing_dtype(node: ast.expr, frame: Frame) -> bool:
+def note_missing_dtype(node: ast.expr, frame: Frame, takes_parents: bool = False) -> bool:
     """Record a sublayer that was not given the dtype of the Flax module that makes it."""
     parent = frame.instance
     dtype = parent.attributes.get("dtype") if parent else None
-    if not (isinstance(dtype, Dtype) and dtype.kind == HALF and isinstance(node, ast.Call)):
-        return False
-    if frame.module is frame.flow.module:
-        frame.flow.without_dtype.append((node, frame.site))
-    return True
+    spelt = "self.dtype"
+    if frame.constructing and not isinstance(dtype, Dtype):
+        dtype, spelt = frame.scope.get("dtype"), "dtype"
+    known = isinstance(dtype, Dtype) and dtype.kind == HALF
+    if (
+        (known or takes_parents)
+        and parent
+        and isinstance(node, ast.Call)
+        and frame.module is frame.flow.module
+    ):
+        frame.flow.without_dtype.append((node, frame.site, spelt if known else None))
+    return known

@@ -87,7 +87,7 @@ def instantiate(cls: Class, arguments: Arguments, node: ast.expr, frame: Frame) 
         fields = dict(zip(cls.fields, arguments.values, strict=False))
         fields |= {name: value for name, (value, _) in arguments.keywords.items()}
         return Items(list(fields.values()), NOTHING, list(fields))
-    if not cls.module.computes:
+    if not cls.framework and cls.module is not frame.flow.module and not cls.find("__call__"):
         return SETTING
     given = [*enumerate(arguments.values), *((k, v) for k, (v, _) in arguments.keywords.items())]
     kinds = [(name, functions.kind_of(value)) for name, value in given]
@@ -108,7 +108,9 @@ def instantiate(cls: Class, arguments: Arguments, node: ast.expr, frame: Frame) 
     if cls.framework == JAX and any("dtype" in owner.fields for owner in cls.lineage):
         position = _field_names(cls).index("dtype")
         if arguments.get(position, "dtype") is None and not arguments.starred:
-            calls.note_missing_dtype(node, frame)
+            calls.note_missing_dtype(
+                node, frame, takes_parents=bool(frame.instance and frame.instance.cls.framework)
+            )
     return flow.instances[key]
 
 
@@ -130,15 +132,25 @@ def _field_names(cls: Class) -> list[str]:
 def build(instance: Instance, frame: Frame) -> None:
     """Run the constructors, so that the attributes are known."""
     instance.built = True
-    cls, arguments = instance.cls, instance.arguments
+    cls, arguments = instance.cls, instance.arguments or Arguments([], [], {}, starred=True)
     if cls.framework == JAX and not cls.find("__init__"):
-        _set_fields(instance, arguments or Arguments([], [], {}))
+        _set_fields(instance, arguments)
     for name in functions.CONSTRUCTORS:
         owner = cls.find(name)
         if owner is None or (name in ("build", "setup") and cls.framework in ("", TORCH)):
             continue
         method = Function(owner.methods[name], owner.module, owner.outer, owner, instance)
-        if name == "__init__" and arguments is not None:
+        if owner.module is not frame.flow.module and not calls.is_worth_following(
+            method, arguments
+        ):
+            continue
+        if (
+            name == "build"
+            and owner.module is frame.flow.module
+            and not owner.module.makes_tensors(method.definition)
+        ):
+            frame.flow.contexts[method.definition] += 1  # it only builds sublayers
+        elif name == "__init__" and instance.arguments is not None:
             functions.call(method, arguments, _NO_NODE, frame)
         else:
             functions.run_root(method, frame.flow)

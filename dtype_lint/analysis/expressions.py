@@ -15,7 +15,7 @@ from dtype_lint.analysis import (
     statements,
     tensors,
 )
-from dtype_lint.analysis.frames import Frame
+from dtype_lint.analysis.frames import Branch, Frame
 from dtype_lint.analysis.objects import Function
 from dtype_lint.analysis.values import (
     FALSE,
@@ -154,6 +154,8 @@ def _conditional(node: ast.IfExp, frame: Frame) -> Value:
     if not isinstance(test, Guard):
         return joins.join(evaluate(node.body, frame), evaluate(node.orelse, frame), frame.site)
     halves, site = frame.halves, frame.site
+    if frame.module is frame.flow.module:
+        frame.flow.branches.append(Branch(test, node, site))
     arms = []
     for arm, live in ((node.body, test.true & halves), (node.orelse, test.false & halves)):
         frame.halves = live
@@ -175,6 +177,8 @@ def _subscript(node: ast.Subscript, frame: Frame) -> Value:
     if not is_tensor(value):
         return value
     index = evaluate(node.slice, frame)
+    if isinstance(index, Text):
+        return NOTHING  # a dict, then
     result = tensors.apply(INDEX, (value,), (node.value,), "x", node, frame)
     if value.dtype == WIDE and value.framework == TORCH and index.dtype != INT:
         # One element of a table has no dimensions, and so promotes nothing.

@@ -12,7 +12,7 @@ from dtype_lint.frameworks.api import BOTH
 if TYPE_CHECKING:
     from dtype_lint.analysis.masks import Mask
     from dtype_lint.analysis.modules import Module, Project
-    from dtype_lint.analysis.objects import Class, Instance
+    from dtype_lint.analysis.objects import Class, Instance, Layer
 
 Scope = dict[str, Value]
 
@@ -21,10 +21,10 @@ LARGEST_SNAPSHOT = 200
 
 
 class Branch(NamedTuple):
-    """An `if` statement that tests a dtype."""
+    """An `if` that tests a dtype."""
 
     guard: Guard
-    node: ast.If
+    node: ast.If | ast.IfExp
     site: Site
 
 
@@ -39,14 +39,17 @@ class Flow:
         self.promotions: list[Clash] = []
         self.promoted: dict[Value, Clash] = {}  # the promotions by op, filled on demand
         self.branches: list[Branch] = []
-        self.without_dtype: list[tuple[ast.Call, Site]] = []  # sublayers not given the parent's
+        # Sublayers that were not given a dtype, with how their parent spells its own.
+        self.without_dtype: list[tuple[ast.Call, Site, str | None]] = []
+        self.keras_layers: list[Layer] = []
         self.outputs: set[Value] = set()  # returned to callers that are not in sight
         self.masks: list[Mask] | None = None
+        self.follows_imports = True
         self.dependencies: set[str] = set()
         self.globals: dict[tuple[str, str], Value] = {}
         self.classes: dict[ast.ClassDef, Class] = {}
         self.instances: dict[Any, Instance] = {}
-        self.first_instances: dict[Class, Instance] = {}
+        self.first_instances: dict[Class, Instance, Layer] = {}
         self.pending: list[Value] = []  # closures and local classes that may never be called
         self.calls: dict[Any, Frame] = {}
         self.contexts: defaultdict[ast.AST, int] = defaultdict(int)

@@ -175,6 +175,8 @@ def _enter(function: Function, flow: Flow, caller: Frame | None) -> Frame:
     owner = function.owner.definition.name if function.owner else ""
     if assumptions.names_float32_setting(name) or assumptions.names_float32_setting(owner):
         frame.evidence = DOUBTFUL
+    if caller is None and frame.evidence == ASSUMED and function.module.reads_data(definition):
+        frame.evidence = DOUBTFUL
     for decorator in getattr(definition, "decorator_list", ()):
         if (state := statements.autocast_state(decorator)) is not None:
             frame.autocast = state
@@ -244,9 +246,9 @@ def _argument(
         passed = names.evaluate_in(frame.flow, frame.module, default, frame.outer)
         if not (starred and isinstance(passed, Dtype)):
             return passed
-        if frame.framework != JAX:
+        if passed.kind != WIDE or frame.constructing and frame.framework != JAX:
             return Dtype(OPAQUE if passed.kind == WIDE else passed.kind)
-        passed = NONE  # in JAX, a float32 default is how a dtype is left to the caller
+        passed = NONE  # a float32 default is how a dtype is left to the caller
     if passed is NONE or passed is NOTHING:
         value = _assumed(frame, parameter)
     elif not is_tensor(passed):
@@ -258,6 +260,8 @@ def _argument(
             if guess.facts & FLOATING and guess.dtype == HALF:
                 value.dtype, value.evidence = HALF, guess.evidence
             value.facts |= guess.facts & (FLOATING | MASK_INPUT)
+        elif passed.dtype == HALF and assumptions.role_of(parameter.arg) == "activation":
+            value.facts |= FLOATING
     if value.op == ops.PARAMETER:
         value.data = (
             [Operand(passed, node, frame.caller)] if value.inputs and node and frame.caller else []
@@ -268,7 +272,7 @@ def _argument(
 
 
 def _assumed(frame: Frame, parameter: ast.arg) -> Value:
-    value = assumptions.assume(parameter, frame, frame.evidence)
+    value = assumptions.assume(parameter, frame)
     if value.dtype == HALF and frame.instance is not None and frame.instance.pinned:
         value.dtype = WIDE
     return value

@@ -59,7 +59,7 @@ def join(a: Value, b: Value, site: Site, a_halves: int = BOTH, b_halves: int = B
         return b if a is NOTHING else a
     if _RANKS[b.dtype] > _RANKS[a.dtype]:
         a, b, a_halves, b_halves = b, a, b_halves, a_halves
-    if a.dtype == WIDE and b.dtype != WIDE and a_halves == b_halves and _narrows(b, a):
+    if a.dtype == WIDE != b.dtype and not a.halves & a_halves & ~b_halves and _narrows(b, a):
         return b
     result = Value(ops.JOIN, a.dtype, a.node, site)
     result.inputs, result.const = (a, b), a.const if a.const == b.const else None
@@ -150,7 +150,10 @@ def _join_items(a: Items, b: Items, site: Site) -> Items:
     if len(a.items) < len(b.items):
         a, b = b, a
     if a.names and b.names and a.names != b.names:
-        return a
+        fields = dict(zip(a.names, a.items, strict=False))
+        for name, value in zip(b.names, b.items, strict=False):
+            fields[name] = join(fields[name], value, site) if name in fields else value
+        return Items(list(fields.values()), a.rest or b.rest, list(fields))
     items = [join(x, y, site) for x, y in zip(a.items, b.items, strict=False)]
     result = Items(items + a.items[len(items) :], a.rest or b.rest, a.names or b.names)
     if len(a.items) != len(b.items):

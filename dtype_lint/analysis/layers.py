@@ -4,7 +4,7 @@ import ast
 
 from dtype_lint.analysis import calls, classes, containers, dtypes, statements, tensors
 from dtype_lint.analysis.frames import Frame
-from dtype_lint.analysis.objects import Arguments, Instance, Layer, Super
+from dtype_lint.analysis.objects import Arguments, Instance, Layer, Library, Super
 from dtype_lint.analysis.values import (
     FALSE,
     HALF,
@@ -26,6 +26,7 @@ from dtype_lint.frameworks.api import DEFAULT, JAX, KERAS, TF, TORCH, Api
 _TORCH_WEIGHT = Api("torch.nn.Parameter", TORCH, ops.CAST)
 _KERAS_WEIGHT = Api("add_weight", TF, ops.WEIGHT, "", DEFAULT)
 _FLAX_WEIGHT = Api("param", JAX, ops.WEIGHT, "", DEFAULT)
+_WEIGHTLESS = {op: Api("torch.nn.norm", TORCH, op) for op in (ops.NORM, ops.BATCH_NORM)}
 _SELF = ast.Name("self", ast.Load())
 
 
@@ -37,11 +38,16 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: Frame) -> Laye
         missing = asked is None and not arguments.starred and calls.note_missing_dtype(node, frame)
         given = None if missing else Dtype(OPAQUE)
     elif api.framework == TORCH:
-        given = None  # `model.half()` casts the weights, whatever they were made in
+        # A layer that is made in float32 on purpose is kept so; one with no weights has no dtype.
+        weightless = FALSE in (arguments.keyword("elementwise_affine"), arguments.keyword("affine"))
+        api = _WEIGHTLESS.get(api.op, api) if weightless else api
+        given = dtypes.PINNED if given is not None and given.kind == WIDE else None
     elif given is not None and given.kind not in (HALF, WIDE):
         given = Dtype(OPAQUE) if api.framework == JAX else None
     layer = Layer(api, arguments, given)
     layer.node, layer.framework, layer.data = node, api.framework, frame.site
+    if api.framework == KERAS and frame.constructing and frame.module is frame.flow.module:
+        frame.flow.keras_layers.append(layer)
     return layer
 
 
@@ -56,6 +62,15 @@ def container(arguments: Arguments, framework: str) -> Layer:
 def call(layer: Layer, arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     if layer.api is None:
         return _call_in_turn(layer, arguments, node, frame)
+    activation = (
+        layer.options.get(0, "activation") if layer.api.name.endswith(".Activation") else None
+    )
+    if (
+        isinstance(activation, Library)
+        and activation.api
+        and activation.api.op in (ops.SOFTMAX, ops.LOG_SOFTMAX)
+    ):
+        layer.api = Api(layer.api.name, KERAS, activation.api.op, "x", layer.api.result)
     value = calls.apply(layer.api, arguments, node, frame, layer.given)
     if isinstance(value, Items):
         return value
@@ -119,7 +134,7 @@ def inherited_method(
     if name in ("register_buffer", "register_parameter", "add_module"):
         _register(name, arguments, node, frame)
         return NONE
-    if name == "add_weight":
+    if name == "add_weight" and receiver.cls.framework:
         return _keras_weight(receiver, arguments, node, frame)
     if name == "param" and receiver.cls.framework == JAX:
         return flax_weight(arguments, node, frame, "dtype" in receiver.attributes)

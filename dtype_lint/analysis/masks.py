@@ -8,6 +8,7 @@ from dtype_lint.analysis.assumptions import role_of, words
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.values import BOOL, HALF, MASK_INPUT, SCALAR, Operand, Value, is_tensor
 from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import JAX
 
 # Whether a mask can cover a whole row.
 PADDING = "padding"  # it comes from the data, so it can
@@ -18,7 +19,7 @@ _PLACING = frozenset({ops.FILL, ops.SELECT, ops.FILLED, ops.CONVERT, ops.CAST})
 _BOUNDING = frozenset({ops.CLAMP, ops.MAXIMUM, ops.MINIMUM})
 _SUMS = (ops.ADD, ops.SUBTRACT)
 _CARRYING = ops.SAME_VALUES | ops.ARITHMETIC | {
-    ops.TRIANGLE, ops.SELECT, ops.FILL, ops.WRITE, ops.CONCAT, ops.MINIMUM, ops.CONTROL,
+    ops.TRIANGLE, ops.SELECT, ops.FILL, ops.WRITE, ops.CONCAT, ops.MINIMUM, ops.CONTROL, ops.FILLED,
 }  # fmt: skip
 _MASK_LOGIC = _CARRYING | {ops.LOGICAL, ops.COMPARE, ops.MAXIMUM, ops.ROUND, ops.ABS}
 _STRUCTURAL = frozenset({"causal", "future", "subsequent", "tril", "triu", "ahead", "band", "diag"})
@@ -73,7 +74,9 @@ def masks(flow: Flow) -> list[Mask]:
 def _trace(flow: Flow, entry: Value, index: int) -> Mask | None:
     constant = entry.operand(index)
     halves = entry.halves & constant.value.halves
-    known = entry.op in _PLACING or entry.op in _BOUNDING or entry.op in (*_SUMS, ops.MULTIPLY)
+    known = (
+        entry.op in _PLACING or entry.op in _BOUNDING or entry.op in ops.ARITHMETIC - {ops.DIVIDE}
+    )
     if not (halves and known and entry.roles[index] in "xyvlhs"):
         return None
     mask = Mask(entry, constant, constant.value.const or 0.0, halves)
@@ -104,7 +107,12 @@ def _step(mask: Mask, value: Value, user: Value) -> bool:
     """Note what a user does with the mask, and tell whether its result still holds it."""
     op, inputs = user.op, queries.operands(user)
     if op == ops.ATTENTION:
-        mask.fused = True
+        # torch's kernels give zeros for an empty row; JAX's are a plain softmax of a sum.
+        if user.framework == JAX and value not in inputs:
+            mask.sums.append((user, inputs[0] if inputs else user))
+            mask.softmaxes.append(user)
+        else:
+            mask.fused = True
         return False
     if value not in inputs:
         mask.inspected |= op != ops.FILLED
@@ -185,6 +193,8 @@ def _leaf_coverage(value: Value, compared: bool) -> str | None:
             return OPEN
         if value.inputs:
             return None
+        if "position" in name:
+            return UNCLEAR
         return "" if compared and value.dtype == HALF and role_of(name) != "mask" else PADDING
     if value.op == ops.COMPARE and any(map(_is_ranked, value.inputs)):
         return OPEN
@@ -198,7 +208,17 @@ def _leaf_coverage(value: Value, compared: bool) -> str | None:
         return OPEN
     if value.op == ops.FILLED or value.site is None:
         return "" if value.op == ops.FILLED or value.op == ops.OBJECT else UNCLEAR
-    return None if value.op in _MASK_LOGIC else UNCLEAR
+    return (
+        None
+        if value.op in _MASK_LOGIC or (value.op == ops.CALL and _combines_masks(value))
+        else UNCLEAR
+    )
+
+
+def _combines_masks(call: Value) -> bool:
+    return not {"mask", "masks"}.isdisjoint(
+        queries.callee_words(call)
+    ) and "causal" not in queries.callee_words(call)
 
 
 def _is_fixed_triangle(triangle: Value) -> bool:

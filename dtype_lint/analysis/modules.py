@@ -2,7 +2,8 @@
 
 import ast
 import os
-from collections import OrderedDict
+import re
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,11 @@ from dtype_lint.frameworks.api import KERAS, TF
 # Imported trees are kept up to this much source. A tree takes about 25 times its text.
 KEPT_CHARACTERS = 1_500_000
 _FRAMEWORK_WORDS = ("torch", "tensorflow", "keras", "jax", "flax", " tf.")
+_MAKER = re.compile(
+    r"(?:zeros|ones|full|fill|range|linspace|eye|randn?|uniform|normal|tensor|constant|array|cast"
+    r"|finfo|float|_weight|_buffer|Variable|Parameter|\.param)\(|nn\.[A-Z]|layers\.[A-Z]"
+)
+_PIPELINE = re.compile(r"\.(?:io|data)\.[a-zA-Z]\w+[.(]|\.image\.(?!resize\()")
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 
 
@@ -32,7 +38,9 @@ class Module:
     """One file. It holds only syntax, so that many checks can share it."""
 
     def __init__(self, path: str, text: str, tree: ast.Module) -> None:
-        self.path, self.tree, self.size = path, tree, len(text)
+        self.path, self.tree, self.text, self.size = path, tree, text, len(text)
+        self._lines: list[str] = []
+        self._makers: dict[ast.AST, bool] = {}
         self.computes = mentions_framework(text)
         self.bindings: dict[str, list[Binding]] = {}
         self.star_imports: list[ast.ImportFrom] = []
@@ -41,7 +49,20 @@ class Module:
         if TF in self.frameworks:
             self.frameworks.discard(KERAS)
         self.framework = next(iter(self.frameworks)) if len(self.frameworks) == 1 else ""
-        self.uses_keras_ops = "keras" in text and ("keras.ops" in text or " ops." in text)
+
+    def makes_tensors(self, function: ast.stmt | ast.expr) -> bool:
+        """Tell from its text whether a function may create a tensor, a dtype or a layer."""
+        if function not in self._makers:
+            self._makers[function] = bool(_MAKER.search(self._body(function)))
+        return self._makers[function]
+
+    def reads_data(self, function: ast.stmt | ast.expr) -> bool:
+        """Tell whether a function belongs to a TensorFlow input pipeline."""
+        return TF in self.frameworks and bool(_PIPELINE.search(self._body(function)))
+
+    def _body(self, function: ast.stmt | ast.expr) -> str:
+        self._lines = self._lines or self.text.split("\n")
+        return "\n".join(self._lines[function.lineno : function.end_lineno])
 
     def _bind(self, name: str, binding: Binding) -> None:
         self.bindings.setdefault(name, []).append(binding)
@@ -88,6 +109,8 @@ class Project:
     def __init__(self) -> None:
         self._modules: OrderedDict[str, Module | None] = OrderedDict()
         self._kept = 0
+        self._used: set[str] = set()
+        self._popularity: Counter[str] = Counter()
         self._exists: dict[str, bool] = {}
 
     def forget(self, path: str) -> None:
@@ -98,15 +121,21 @@ class Project:
         seen.add(path)
         if path in self._modules:
             self._modules.move_to_end(path)
-            return self._modules[path]
-        module = self._modules[path] = self._read(path)
-        self._kept += module.size if module else 0
+            module = self._modules[path]
+        else:
+            module = self._modules[path] = self._read(path)
+            self._kept += module.size if module else 0
+        self._used.add(path)
         return module
 
     def trim(self) -> None:
-        """Drop the least recently used trees. Not during a check, which compares their nodes."""
-        while self._kept > KEPT_CHARACTERS:
-            self.forget(next(iter(self._modules)))
+        """Drop the least used trees. Not during a check, which compares their nodes."""
+        self._popularity.update(self._used)
+        self._used.clear()
+        if self._kept > KEPT_CHARACTERS:
+            for path in sorted(self._modules, key=lambda path: min(self._popularity[path], 8)):
+                if self._kept > KEPT_CHARACTERS * 0.8:
+                    self.forget(path)
 
     @staticmethod
     def _read(path: str) -> Module | None:

@@ -84,6 +84,8 @@ def imported(node: ast.Import | ast.ImportFrom, alias: ast.alias, frame: Frame) 
 def _imported_module(flow: Flow, module: Module, dotted: str, level: int) -> Value:
     if not level and dotted.partition(".")[0] in LIBRARIES:
         return library(dotted)
+    if not flow.follows_imports:
+        return library("_unfollowed")
     stem = flow.project.locate(module.path, dotted, level, flow.dependencies)
     return Package(stem) if stem else library(dotted)
 

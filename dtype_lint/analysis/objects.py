@@ -114,7 +114,11 @@ class Class(Object):
         self.fields: dict[str, ast.expr | None] = {}
         for node in definition.body:
             if isinstance(node, ast.FunctionDef):
-                self.methods.setdefault(node.name, node)
+                if not any(
+                    getattr(each, "attr", "") in ("setter", "deleter")
+                    for each in node.decorator_list
+                ):
+                    self.methods[node.name] = node
             elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
                 self.fields[node.target.id] = node.value
             elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):

@@ -18,7 +18,7 @@ from dtype_lint.frameworks.api import KERAS, TF, TORCH
 
 _OPERANDS = "xyzsvlh"
 _FLOAT_ONLY = frozenset(
-    {ops.DENSE, ops.NORM, ops.BATCH_NORM, ops.SOFTMAX, ops.LOG_SOFTMAX, ops.ATTENTION}
+    {ops.DENSE, ops.NORM, ops.BATCH_NORM, ops.SOFTMAX, ops.LOG_SOFTMAX, ops.ATTENTION, ops.MATMUL}
 )
 _FLOAT_ONLY_IN_TORCH = frozenset({ops.MEAN, ops.VARIANCE, ops.LENGTH, ops.NORMALIZE, ops.LINALG})
 
@@ -104,7 +104,7 @@ def is_floating(value: Value) -> bool:
         if source.evidence == ESTABLISHED or source.facts & FLOATING:
             return True
         for user in consumers(source):
-            if user.op in _FLOAT_ONLY:
+            if user.op in _FLOAT_ONLY or (user.op == ops.PARAMETER and user.facts & FLOATING):
                 return True
             if user.op in _FLOAT_ONLY_IN_TORCH and user.framework == TORCH:
                 return True

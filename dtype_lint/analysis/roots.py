@@ -6,13 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dtype_lint.analysis import classes, functions, statements
+from dtype_lint.analysis.assumptions import file_is_float32_setting
 from dtype_lint.analysis.frames import Flow, Frame
 from dtype_lint.analysis.objects import Class, Function, Instance
+
+_ENTRY = re.compile(r"def (?:forward|call)\(")
 
 
 def run(flow: Flow, text: str) -> None:
     module = flow.module
     top = Frame(flow, module, module.tree)
+    # A conversion script or a tokenizer imports whole models, and runs none in half precision.
+    flow.follows_imports = not file_is_float32_setting(module.path) or bool(_ENTRY.search(text))
     bound = [each.statement for bindings in module.bindings.values() for each in bindings]
     bound.sort(key=lambda node: -node.lineno)  # a model is usually defined after its parts
     defined = [classes.define(node, top, None) for node in bound if isinstance(node, ast.ClassDef)]

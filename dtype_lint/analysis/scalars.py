@@ -36,7 +36,9 @@ _FRACTIONAL_OPS = frozenset({ops.DIVIDE, ops.SQRT, ops.CAST, ops.ELEMENTWISE})
 
 def literal(number: float, node: ast.expr, site: Site) -> Value:
     if isinstance(number, float):
-        return Value(ops.LITERAL, SCALAR, node, site, FRACTIONAL, number)
+        value = Value(ops.LITERAL, SCALAR, node, site, FRACTIONAL, number)
+        value.halves = site.halves
+        return value
     if number.bit_length() > 1000:
         return SIZE
     return Value(ops.LITERAL, SCALAR, node, site, INTEGRAL, float(number))

@@ -229,6 +229,11 @@ def _parameter(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     return layers.torch_weight(arguments.get(0, "data") or NOTHING, source, node, frame)
 
 
+@_handles("haiku.get_parameter")
+def _haiku_parameter(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
+    return layers.flax_weight(arguments, node, frame, has_dtype=True)
+
+
 @_handles("flax.Param")
 def _nnx_parameter(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     return arguments.get(0) or NOTHING

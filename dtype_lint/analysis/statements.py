@@ -96,6 +96,8 @@ def _store(target: ast.Subscript, value: Value, frame: Frame, source: ast.expr) 
         expressions.evaluate(target.value, frame),
         expressions.evaluate(target.slice, frame),
     )
+    if isinstance(index, Text) and base.dtype != OBJECT and isinstance(target.value, ast.Name):
+        base = Items([], NOTHING)  # a dict from elsewhere
     if isinstance(base, Items):
         if isinstance(index, Text):
             fields = dict(zip(base.names, base.items, strict=False)) | {index.text: value}

@@ -50,7 +50,7 @@ def add_functions(t: Table) -> None:
     t.add("sqrt", ops.SQRT, "x", FLOAT)
     t.add("reciprocal", ops.RECIPROCAL, "x", FLOAT)
     t.add("exp expm1", ops.EXP, "x", FLOAT)
-    t.add("log log2 log10 log1p", ops.LOG, "x", FLOAT)
+    t.add("log log2 log10 log1p arctanh", ops.LOG, "x", FLOAT)
     t.add("sin cos", ops.TRIG, "x", FLOAT)
     t.add("tanh", ops.BOUNDED, "x", FLOAT)
     t.add("floor ceil sign", ops.ROUND)

@@ -56,6 +56,7 @@ t.add("exp", ops.EXP, "x", FLOAT)
 t.add("log", ops.LOG, "x", FLOAT)
 t.add("clip", ops.CLAMP, "xlh")
 t.add("softmax", ops.SOFTMAX, "xa")
+t.add("bias_add", ops.ADD, "xy")
 t.add("dot batch_dot", ops.MATMUL, "xy")
 
 # Every Keras layer casts its floating inputs to its compute dtype.

@@ -69,10 +69,15 @@ def _too_large(flow: Flow, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
         outcome = "it becomes infinite, and a wholly masked row gives NaN"
         harmless = mask.coverage == masks.OPEN or (mask.fused and not mask.softmaxes)
         level = "note" if harmless and not mask.products else "warning"
-    if narrowed.facts & STORED and not any(
-        each.op not in ops.SAME_VALUES for each in mask.holders if each is not entry
-    ):
-        return  # a buffer that nothing reads
+    if narrowed.facts & STORED:
+        uses = [
+            each for each in mask.holders if each.op not in ops.SAME_VALUES and each is not entry
+        ]
+        guarded = {branch.site.frame for branch in flow.branches}
+        if not any(
+            each.site.frame not in guarded and not each.site.frame.constructing for each in uses
+        ):
+            return  # a buffer that nothing reads, or that is chosen by dtype
     local = queries.is_local(flow, entry.site)
     node = mask.constant.node if local else narrowed.node
     message = (
@@ -137,15 +142,28 @@ def _wrong_finfo(flow: Flow, mask: Mask) -> Iterator[Hazard]:
     if not isinstance(asked, Dtype) or asked.of is None:
         return
     filled = next((each for each in queries.operands(entry) if each.dtype == HALF), None)
-    if filled is None or not _is_narrowed(filled) or not _stays_float32(asked.of):
+    if filled is None or mask.constant.value.op == ops.MAXIMUM:
+        return
+    certain = _is_narrowed(filled) and _stays_float32(asked.of)
+    if not certain and not _are_separate_inputs(filled, asked.of):
         return
     message = (
-        f"Under autocast {quoted(mask.constant.node, 'this limit')} is float32's while the tensor is "
+        f"Under autocast {quoted(mask.constant.node, 'this limit')} can be float32's while the tensor is "
         "half precision, so it does not fit; take `finfo` of the tensor that is being filled"
     )
     fix = attempt(flow, "Take finfo of the filled tensor", partial(_own_limit, mask=mask))
     ends = (related(mask.constant.value, "the limit"), related(entry, "is placed here"))
-    yield Hazard(mask.constant.node, "warning", message, mask.halves, ends, fix)
+    yield Hazard(
+        mask.constant.node, "warning" if certain else "note", message, mask.halves, ends, fix
+    )
+
+
+def _are_separate_inputs(filled: Value, asked: Value) -> bool:
+    """Two parameters need not share a dtype under autocast."""
+    ends = [queries.sources(value, ops.ALIASES | {ops.MOVE}) for value in (filled, asked)]
+    return all(each.op == ops.PARAMETER for end in ends for each in end) and set(
+        ends[0]
+    ).isdisjoint(ends[1])
 
 
 def _is_narrowed(value: Value) -> bool:

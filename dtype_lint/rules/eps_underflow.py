@@ -1,12 +1,13 @@
 """A small guard against zero, or against one, rounds away in half precision."""
 
+import ast
 from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
-from dtype_lint.analysis.values import RELATIVE, SCALAR, Value
+from dtype_lint.analysis.values import EXPLICIT, FALSE, HALF, RELATIVE, SCALAR, STORED, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
 from dtype_lint.rules.support import dtype_sources, regions
@@ -19,6 +20,8 @@ _CARRIED = ops.SAME_VALUES | {ops.SQRT}
 
 
 def check(flow: Flow) -> Iterator[Hazard]:
+    for log in flow.ops.get(ops.LOG, ()):
+        yield from _log_of_uniform(log)
     for guard in half_ops(flow, ops.ADD, ops.CLAMP, ops.MAXIMUM, ops.MINIMUM, ops.NORMALIZE):
         if guard.op == ops.NORMALIZE:
             yield from _library_default(flow, guard)
@@ -53,7 +56,7 @@ def _singularity(guard: Value) -> Value | None:
 def _singularity_at_one(guard: Value) -> Value | None:
     for value in queries.downstream(guard, ops.SAME_VALUES | {ops.NEGATE, ops.SQUARE, ops.MAXIMUM}):
         name = value.api.name if value.api else ""
-        if name.endswith(("log1p", "atanh", "logit")):
+        if name.endswith(("log1p", "tanh", "logit")) and value.op == ops.LOG:
             return value
         if value.op in (ops.SUBTRACT, ops.ADD) and any(each.const == 1 for each in value.inputs):
             if use := _singularity(value):
@@ -102,6 +105,51 @@ def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
     )
     widen = partial(regions.widen, starts=[call], ends_at=lambda value: True)
     fix = attempt(flow, "Normalise in float32", widen)
-    yield Hazard(
-        call.node, graded("warning", call.evidence), message, FLOAT16 & call.halves, (), fix
+    level = graded(
+        "warning" if any(map(_can_be_zero, queries.operands(call))) else "note", call.evidence
     )
+    yield Hazard(call.node, level, message, FLOAT16 & call.halves, (), fix)
+
+
+def _can_be_zero(value: Value) -> bool:
+    """A weight, or the output of a norm or of a layer with a bias, is never all zeros."""
+    for source in queries.sources(value):
+        biased = (
+            isinstance(source.data, Layer)
+            and source.op == ops.DENSE
+            and FALSE
+            not in (source.data.options.keyword("bias"), source.data.options.keyword("use_bias"))
+        )
+        if not (
+            biased
+            or source.facts & STORED
+            or source.op in (ops.NORM, ops.CALL, ops.ADD, ops.FILLED, ops.RANDOM)
+        ):
+            return True
+    return False
+
+
+def _log_of_uniform(log: Value) -> Iterator[Hazard]:
+    """A uniform draw from 0 in half precision is exactly 0 about once in a few hundred."""
+    draw = log.input("x")
+    if (
+        draw is None
+        or draw.op != ops.RANDOM
+        or draw.api is None
+        or not isinstance(draw.node, ast.Call)
+    ):
+        return
+    name = draw.api.name.rpartition(".")[2]
+    if name == "uniform_":
+        from_zero = not draw.node.args or getattr(draw.node.args[0], "value", None) == 0
+    else:
+        from_zero = name in ("rand", "rand_like")
+    # A weight is drawn in the default dtype, which is half while a half-precision model is built.
+    initial = log.site.frame.constructing and not any(o.facts & EXPLICIT for o in draw.origins)
+    if from_zero and (initial or draw.dtype == HALF):
+        message = (
+            "Drawn in half precision, this is sometimes exactly 0 and its logarithm is -inf; draw in "
+            "float32, or from a small positive bound"
+        )
+        level = "warning" if initial else graded("warning", draw.evidence)
+        yield Hazard(draw.node, level, message, log.site.halves, (related(log, "the logarithm"),))

@@ -27,7 +27,9 @@ def check(flow: Flow) -> Iterator[Hazard]:
             "built-in softmax, softplus or logsumexp, or compute this in float32"
         )
         widen = partial(
-            regions.widen, starts=[exp], ends_at=lambda v: v.op in (ops.LOG, ops.DIVIDE)
+            regions.widen,
+            starts=[exp, *_twins(exp, end)],
+            ends_at=lambda v: v.op in (ops.LOG, ops.DIVIDE),
         )
         fix = attempt(flow, "Compute it in float32", widen)
         ends = (related(end, "would be small again here"),)
@@ -43,6 +45,17 @@ def _bounded_again(exp: Value) -> Value | None:
     for value in later:
         if value.op == ops.LOG:
             return value
-        if value.op == ops.DIVIDE and len(value.inputs) == 2 and grown.issuperset(value.inputs):
-            return value
+        if value.op == ops.DIVIDE and len(value.inputs) == 2 and value.inputs[0] in grown:
+            if value.inputs[1] in grown or _twins(exp, value):
+                return value
     return None
+
+
+def _twins(exp: Value, end: Value) -> list[Value]:
+    """Return the exponentials of the same argument that are written out again in a divisor."""
+    found = queries.sources(end.inputs[-1], _GATHERING) if end.op == ops.DIVIDE else []
+    return [
+        each
+        for each in found
+        if each is not exp and each.op == ops.EXP and each.inputs == exp.inputs
+    ]

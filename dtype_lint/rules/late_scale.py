@@ -25,9 +25,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
         if product.evidence == DOUBTFUL:
             continue
         for scaled in queries.consumers(product):
-            if not _is_scaling(scaled, product) or not queries.reaches(
-                scaled, (ops.SOFTMAX,), _TO_SOFTMAX
-            ):
+            if not _is_scaling(scaled, product) or not _feeds_softmax(scaled):
                 continue
             factors = queries.operands(product)
             if any(each.facts & STORED for each in factors) or all(map(ranges.is_small, factors)):
@@ -43,6 +41,18 @@ def check(flow: Flow) -> Iterator[Hazard]:
             )
             ends = (related(product, "the product"),)
             yield Hazard(scaled.node, "note", message, product.halves & FLOAT16, ends, fix)
+
+
+def _feeds_softmax(value: Value) -> bool:
+    for user in queries.downstream(value, _TO_SOFTMAX):
+        if user.op == ops.SOFTMAX:
+            return True
+        if (
+            user.op == ops.CALL
+            and "softmax" in ast.unparse(getattr(user.node, "func", user.node)).lower()
+        ):
+            return True
+    return False
 
 
 def _is_scaling(scaled: Value, product: Value) -> bool:

@@ -36,8 +36,17 @@ def check(flow: Flow) -> Iterator[Hazard]:
                 if own[0] is add.inputs[0] and {mask.coverage, second.coverage} != {masks.OPEN}:
                     yield from _report(flow, add, [mask, second])
             elif second is None and abs(mask.number) >= _NEAR_LIMIT and add.dtype == HALF:
-                if mask.softmaxes and mask.coverage != masks.OPEN and not masks.is_blank(other):
+                if (
+                    mask.softmaxes
+                    and mask.coverage != masks.OPEN
+                    and not (masks.is_blank(other) or _is_zeroed(other))
+                ):
                     yield from _report(flow, add, [mask])
+
+
+def _is_zeroed(scores: Value) -> bool:
+    """Recognise the first term of `x * keep + (1 - keep) * minimum`."""
+    return scores.op == ops.MULTIPLY and any(map(masks.is_zero_one, scores.inputs))
 
 
 def _is_clamped(add: Value) -> bool:

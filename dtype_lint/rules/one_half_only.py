@@ -7,12 +7,11 @@ from functools import partial
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Branch, Flow
 from dtype_lint.analysis.values import EXPECTED, HALF, WIDE, Value
-from dtype_lint.findings import Related
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
 from dtype_lint.rules.support import dtype_sources
-from dtype_lint.rules.support.hazard import Hazard, half_names, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+from dtype_lint.rules.support.hazard import Hazard, half_names, place, related
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required, span
 
 _LACKING = (ops.LINALG, ops.FFT, ops.TO_NUMPY)
 
@@ -34,38 +33,58 @@ def check(flow: Flow) -> Iterator[Hazard]:
             yield from _fixed_casts(flow, listed)
 
 
-def _inside(value: Value, block: list[ast.stmt]) -> bool:
-    return bool(block) and block[0].lineno <= value.node.lineno <= (block[-1].end_lineno or 0)
+def _inside(value: Value, block: list[ast.stmt] | ast.expr) -> bool:
+    nodes = block if isinstance(block, list) else [block]
+    return bool(nodes) and span(nodes[0])[:2] <= span(value.node)[:2] <= span(nodes[-1])[2:]
+
+
+def _refuses_the_other(branch: Branch) -> ast.If | None:
+    """Return the test after which a dispatch over float32 and one half type raises."""
+    guard, last, _ = branch
+    if not isinstance(last, ast.If):
+        return None
+    tests = ast.unparse(last.test)
+    if guard.false == guard.named:
+        return last if isinstance(last.body[0], ast.Raise) and "float32" in tests else None
+    while len(last.orelse) == 1 and isinstance(last.orelse[0], ast.If):
+        last = last.orelse[0]
+        tests += ast.unparse(last.test)
+    raises = guard.true == guard.named and last.orelse and isinstance(last.orelse[0], ast.Raise)
+    return last if raises and "float32" in tests else None
 
 
 def _forgetful_guard(flow: Flow, branch: Branch, casts: list[Value]) -> Iterator[Hazard]:
     guard, node, site = branch
     missed = BOTH & ~guard.named
-    if guard.true != guard.named:
-        return
-    last = node
-    while len(last.orelse) == 1 and isinstance(last.orelse[0], ast.If):
-        last = last.orelse[0]
     inside = [cast for cast in casts if _inside(cast, node.body) and cast.site.frame is site.frame]
-    narrowing = [c for c in inside if c.dtype == HALF and c.inputs[0].dtype == WIDE]
+    inside = inside if guard.true == guard.named else []
+    narrowing = [cast for cast in inside if cast.dtype == HALF and _was_wide(cast, branch, missed)]
     if narrowing and not any(_inside(cast, node.orelse) for cast in casts):
-        outcome, ends = "stays float32", (related(narrowing[0], "the cast back"),)
-    elif last is not node and last.orelse and isinstance(last.orelse[0], ast.Raise):
-        outcome, ends = (
-            "reaches the `raise`",
-            (Related(flow.module.path, last.lineno, "the last test"),),
-        )
+        outcome, end = "stays float32", related(narrowing[0], "the cast back")
+    elif last := _refuses_the_other(branch):
+        outcome, end = "reaches the `raise`", place(last, site, "the last test")
     elif op := next(filter(None, (_lacking_user(cast, missed) for cast in inside)), None):
-        outcome, ends = "reaches an op that has no kernel for it", (related(op, "the op"),)
+        outcome, end = "reaches an op that has no kernel for it", related(op, "the op")
     else:
         return
     message = (
         f"This handles {half_names(guard.named)} only, so {half_names(missed)} {outcome}; "
         "test for both half types"
     )
-    fixable = all(not _is_fixed(cast) for cast in inside)
-    fix = attempt(flow, "Test for both half types", partial(_test_both, branch=branch))
-    yield Hazard(node.test, "warning", message, missed, ends, fix if fixable else None)
+    fix = attempt(
+        flow, "Test for both half types", partial(_test_both, branch=branch, casts=inside)
+    )
+    yield Hazard(node.test, "warning", message, missed, (end,), fix if inside else None)
+
+
+def _was_wide(cast: Value, branch: Branch, missed: int) -> bool:
+    """Tell whether what is cast back was float32 before the guard, for the other half type too."""
+    source = cast.inputs[0]
+    return (
+        source.dtype == WIDE
+        and bool(source.halves & missed)
+        and not _inside(source, branch.node.body)
+    )
 
 
 def _lacking_user(cast: Value, missed: int) -> Value | None:
@@ -73,7 +92,7 @@ def _lacking_user(cast: Value, missed: int) -> Value | None:
     return op if op is not None and op.api is not None and op.api.lacks & missed else None
 
 
-def _test_both(rewrite: Rewrite, branch: Branch) -> None:
+def _test_both(rewrite: Rewrite, branch: Branch, casts: list[Value]) -> None:
     test = branch.node.test
     if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq | ast.Is)):
         raise Unfixable
@@ -83,8 +102,13 @@ def _test_both(rewrite: Rewrite, branch: Branch) -> None:
         .replace("bfloat16", "float16")
         .replace(".half", ".float16")
     )
-    if "float16" not in one:
+    if "float16" not in one or not dtype_sources.is_plain(test.left):
         raise Unfixable
+    for cast in filter(_is_fixed, casts):
+        if isinstance(cast.data, ast.expr):
+            rewrite.replace(cast.data, cast.site, ast.unparse(test.left))
+        else:
+            rewrite.replace_method(cast.node, cast.site, f"to({ast.unparse(test.left)})")
     both = f"({one}, {one.replace('float16', 'bfloat16')})"
     rewrite.replace(test, branch.site, f"{ast.unparse(test.left)} in {both}")
 

@@ -7,14 +7,15 @@ from functools import partial
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
-from dtype_lint.analysis.values import ASSUMED, HALF, Value
+from dtype_lint.analysis.values import ASSUMED, EXPECTED, HALF, MAYBE, UNKNOWN, WIDE, Value
 from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import BOTH, TORCH
+from dtype_lint.frameworks.api import BFLOAT16, BOTH, TORCH
 from dtype_lint.rules.support import dtype_sources
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
 
+_NO_NUMPY = "NumPy has no bfloat16, so `.numpy()` raises; call `.float()` first"
 _SEVERAL_RESULTS = ("svd", "eig", "eigh", "qr", "slogdet", "lstsq", "lu_factor")
 
 
@@ -34,14 +35,20 @@ def _is_antialiased(value: Value) -> bool:
 def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
     lacks = BOTH if _is_antialiased(value) else value.api.lacks if value.api else 0
     halves = [each for each in queries.operands(value) if each.dtype == HALF]
+    if not halves and lacks:
+        yield from _sometimes_half(flow, value, lacks)
     if not (lacks and halves) or value.site.frame.constructing:
         return
     lacks &= value.site.halves & halves[0].halves
     name = quoted(getattr(value.node, "func", value.node), "This operation")
     level: Level = "error"
     if value.op == ops.TO_NUMPY:
-        problem = "NumPy has no bfloat16, so `.numpy()` raises; call `.float()` first"
-        level = "warning"
+        problem = _NO_NUMPY
+        level = (
+            "warning"
+            if halves[0].evidence >= EXPECTED or queries.is_floating(halves[0])
+            else "note"
+        )
     else:
         level = "warning" if value.op == ops.RESAMPLE else level
         where = " on the CPU" if value.op == ops.RESAMPLE else ""
@@ -50,6 +57,34 @@ def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
         )
     fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
     yield Hazard(value.node, graded(level, halves[0].evidence), problem, lacks, (), fix)
+
+
+def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
+    """Report an operand that is upcast on some paths only, or is a float of unknown precision."""
+    operand = value.input("x")
+    if operand is None or not value.site.halves:
+        return
+    if operand.facts & MAYBE:
+        left = [
+            each
+            for each in queries.upstream(operand, {ops.JOIN, ops.MOVE})
+            if each.op == ops.JOIN and each.dtype == WIDE
+        ]
+        halves = [j for j in left if j.inputs[-1].dtype == HALF and j.inputs[0].dtype == WIDE]
+        uncovered = lacks & BFLOAT16 if halves else 0
+        for join in halves:
+            uncovered &= ~join.halves if join.halves != BOTH else BOTH
+        if uncovered and value.op != ops.TO_NUMPY:
+            message = "On the path that does not upcast, this has no kernel for bfloat16 and raises; always compute it in float32"
+            yield Hazard(
+                value.node, graded("warning", halves[0].inputs[-1].evidence), message, uncovered
+            )
+    elif value.op == ops.TO_NUMPY and operand.dtype == UNKNOWN:
+        path = list(queries.upstream(operand, {ops.MOVE, ops.CLAMP, *ops.ARITHMETIC}))
+        if any(each.op == ops.DIVIDE for each in path) and any(
+            each.op == ops.CALL and each.site for each in path
+        ):
+            yield Hazard(value.node, "note", _NO_NUMPY, BFLOAT16)
 
 
 def _upcast(rewrite: Rewrite, value: Value) -> None:
@@ -94,6 +129,8 @@ def _use_logits(rewrite: Rewrite, loss: Value, sigmoid: Value) -> None:
         or loss.site.scope.get(ast.unparse(logits.node)) is logits.value
     ):
         rewrite.replace(written_here, loss.site, ast.unparse(logits.node))
+    elif len(sigmoid.users or ()) == 1:
+        rewrite.replace(sigmoid.node, sigmoid.site, ast.unparse(logits.node))
     else:
         raise Unfixable
     if isinstance(loss.data, Layer):

@@ -29,7 +29,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
         )
         for value in rounded:
             reported.add(value.node)
-            level: Level = "warning"
+            level: Level = "note" if any(map(_scales_to_unit, path)) else "warning"
             if value.facts & STORED:
                 # Loading with a dtype leaves such a buffer alone; only a later cast rounds it.
                 level, problem = (
@@ -68,6 +68,13 @@ def _rounds(value: Value) -> bool:
     if value.op not in (ops.CAST, ops.CONVERT) or not value.inputs or value.inputs[0].dtype == HALF:
         return False
     return bool(queries.angle_sources(value.inputs[0]))
+
+
+def _scales_to_unit(value: Value) -> bool:
+    """Recognise `places / places[-1]`: the angles then stay within one turn."""
+    if value.op != ops.DIVIDE or len(value.inputs) != 2:
+        return False
+    return value.inputs[0] in queries.upstream(value.inputs[1], ops.SAME_VALUES | {ops.ADD}, 10)
 
 
 def _is_activation(value: Value) -> bool:

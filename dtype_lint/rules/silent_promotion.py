@@ -1,26 +1,35 @@
 """The model silently goes on in float32: a sublayer has no dtype, or a mix promotes."""
 
+import ast
 from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import queries
-from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import DOUBTFUL, UPCAST, WIDE, Value
+from dtype_lint.analysis.frames import Flow, Site
+from dtype_lint.analysis.values import DOUBTFUL, HALF, UPCAST, WIDE, Dtype, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH
 from dtype_lint.rules.support import casts
+from dtype_lint.rules.support.dtype_sources import is_plain
 from dtype_lint.rules.support.hazard import Hazard, quoted, related
 from dtype_lint.rules.support.rewrite import Rewrite, attempt
 
 
 def check(flow: Flow) -> Iterator[Hazard]:
-    for node, site in flow.without_dtype:
+    for node, site, dtype in [*flow.without_dtype, *_without_policy(flow)]:
         message = (
             f"{quoted(node.func, 'This sublayer')} is not given its parent's dtype, so it returns "
-            "float32 whatever was asked for; pass `dtype=self.dtype`"
+            f"float32 whatever its parent was asked for; pass `dtype={dtype or 'self.dtype'}`"
         )
-        add = partial(Rewrite.keyword, node=node, site=site, name="dtype", text="self.dtype")
-        yield Hazard(node, "note", message, BOTH, (), attempt(flow, "Pass the parent's dtype", add))
+        add = partial(Rewrite.keyword, node=node, site=site, name="dtype", text=dtype or "")
+        yield Hazard(
+            node,
+            "note",
+            message,
+            BOTH,
+            (),
+            attempt(flow, "Pass the parent's dtype", add) if dtype else None,
+        )
     refused = {origin for clash in flow.clashes for origin in clash.wide.value.origins}
     for promotion in flow.promotions:
         op, wide, half = promotion
@@ -29,13 +38,13 @@ def check(flow: Flow) -> Iterator[Hazard]:
             continue
         if half is None or half.value.evidence == DOUBTFUL or op.site.autocast:
             continue
-        if op.op == ops.COMPARE or not _leaves_as_float32(flow, op):
+        if op.op == ops.COMPARE or _is_cast_back(op):
             continue
         if wide.value.facts & UPCAST and origins[0].op != ops.CAST:
             continue  # already reported where it was first promoted
         message = (
             f"{quoted(wide.node, 'This operand')} is float32, so the result is too, and it is "
-            "returned without a cast back; cast it to the other operand's dtype"
+            "never cast back; cast it to the other operand's dtype"
         )
         narrow = partial(casts.narrow, promotion=promotion)
         fix = (
@@ -45,15 +54,31 @@ def check(flow: Flow) -> Iterator[Hazard]:
         yield Hazard(op.node, "note", message, op.halves, ends, fix)
 
 
-def _leaves_as_float32(flow: Flow, op: Value) -> bool:
+def _is_cast_back(op: Value) -> bool:
     queue, seen = [op], {op}
     for value in queue:
-        if value in flow.outputs or (
-            value.op == ops.RESULT and value.data.instance is not value.site.frame.instance
-        ):
-            return True
         for user in queries.consumers(value):
-            if user.dtype == WIDE and user.op != ops.CAST and user not in seen and len(seen) < 60:
+            if user.op == ops.CAST or (user.op == ops.DENSE and user.dtype == HALF):
+                return True
+            if user.dtype == WIDE and user not in seen and len(seen) < 60:
                 seen.add(user)
                 queue.append(user)
     return False
+
+
+def _without_policy(flow: Flow) -> Iterator[tuple[ast.Call, Site, str | None]]:
+    """Yield the Keras sublayers that follow the global policy while their siblings do not."""
+    given: dict[ast.AST, str] = {}
+    for layer in flow.keras_layers:
+        value, node = layer.options.keywords.get("dtype", (None, None))
+        if (
+            node is not None
+            and is_plain(node)
+            and not (isinstance(value, Dtype) and value.kind == WIDE)
+        ):
+            given[layer.data.frame.node] = ast.unparse(node)
+    for layer in flow.keras_layers:
+        dtype = given.get(layer.data.frame.node)
+        passed = "dtype" in layer.options.keywords or layer.options.starred
+        if dtype and not passed and isinstance(layer.node, ast.Call):
+            yield layer.node, layer.data, dtype

@@ -5,7 +5,7 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import Value
+from dtype_lint.analysis.values import HALF, WIDE, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16, TORCH
 from dtype_lint.rules.support import ranges, regions
@@ -24,7 +24,7 @@ _TO_ROOT = ops.SAME_VALUES | {
 
 
 def check(flow: Flow) -> Iterator[Hazard]:
-    for value in half_ops(flow, ops.SQUARE, ops.VARIANCE, ops.LENGTH, ops.NORMALIZE):
+    for value in half_ops(flow, ops.SQUARE, ops.VARIANCE, ops.LENGTH, ops.NORMALIZE, ops.MULTIPLY):
         end = _root_of(value)
         if end is None or not value.inputs or ranges.is_small(value.inputs[0]):
             continue
@@ -50,6 +50,11 @@ def _root_of(value: Value) -> Value | None:
     name = value.api.name if value.api else ""
     if value.op in (ops.LENGTH, ops.NORMALIZE) or name.endswith("std"):
         return None if value.framework == TORCH else value  # torch's accumulate in float32
+    if value.op == ops.MULTIPLY:
+        # `sqrt(height * width)` that is upcast only afterwards.
+        root = next((user for user in value.users or () if user.op == ops.SQRT), None)
+        late = root and any(user.op == ops.CAST and user.dtype == WIDE for user in root.users or ())
+        return root if late and all(each.dtype == HALF for each in value.inputs) else None
     total: Value | None = value
     if value.op == ops.SQUARE:
         total = queries.reaches(value, (ops.SUM, ops.MEAN), ops.SAME_VALUES | {ops.MULTIPLY})

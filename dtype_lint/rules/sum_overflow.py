@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import queries
+from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import DOUBTFUL, Items, Value
+from dtype_lint.analysis.values import DOUBTFUL, HALF, Items, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, FLOAT16, TF
 from dtype_lint.rules.support import regions
@@ -19,6 +19,8 @@ def check(flow: Flow) -> Iterator[Hazard]:
             continue
         if any(each.op == ops.SOFTMAX for each in queries.sources(value.inputs[0])):
             continue  # probabilities add up to 1
+        if masks.is_zero_one(value.inputs[0]) or value.inputs[0].op == ops.EXP:
+            continue  # a count of places, or another rule's
         message = (
             "A long sum in half precision overflows float16 or stops growing; sum in float32, and "
             "cast back only after dividing"
@@ -26,7 +28,11 @@ def check(flow: Flow) -> Iterator[Hazard]:
         fix = attempt(
             flow,
             "Sum in float32",
-            partial(regions.widen, starts=[value], ends_at=partial(_ends, total=value)),
+            partial(
+                regions.widen,
+                starts=[value, *_partners(value)],
+                ends_at=partial(_ends, total=value),
+            ),
         )
         halves = BOTH if value.op == ops.CUMSUM or value.framework == TF else FLOAT16
         yield Hazard(value.node, "note", message, value.halves & halves, (), fix)
@@ -43,6 +49,15 @@ def _is_long(value: Value) -> bool:
         return True
     averaged = value.op == ops.MEAN or queries.reaches(value, (ops.DIVIDE,), ops.SAME_VALUES)
     return bool(averaged) and axis.const != -1
+
+
+def _partners(total: Value) -> list[Value]:
+    """Return the half-precision sum that this one is divided by, if there is one."""
+    quotient = queries.reaches(total, (ops.DIVIDE,), ops.SAME_VALUES)
+    found = queries.sources(quotient.inputs[-1], {ops.MOVE, ops.CLAMP, ops.ADD}) if quotient else []
+    return [
+        each for each in found if each.op == total.op and each is not total and each.dtype == HALF
+    ]
 
 
 def _ends(value: Value, total: Value) -> bool:

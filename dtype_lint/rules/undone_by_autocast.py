@@ -6,27 +6,22 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import Value
+from dtype_lint.analysis.values import Value, is_tensor
 from dtype_lint.edits import Enclose
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, TORCH
-from dtype_lint.rules.support import dtype_sources
-from dtype_lint.rules.support.hazard import Hazard, related
+from dtype_lint.rules.support.hazard import Hazard
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required, span
+
+_ACTIVATIONS = (ops.DENSE, ops.EMBED, ops.NORM, ops.SOFTMAX, ops.TRIG)
 
 
 def check(flow: Flow) -> Iterator[Hazard]:
-    for trig in flow.ops.get(ops.TRIG, ()):
-        if trig.framework != TORCH or not trig.inputs:
+    for product in flow.ops.get(ops.MATMUL, ()):
+        site = product.site
+        if product.framework != TORCH or site.autocast is False or site.frame.constructing:
             continue
-        for product in queries.angle_sources(trig.inputs[0]):
-            site = product.site
-            if product.op != ops.MATMUL or site.autocast is False or site.frame.constructing:
-                continue
-            if not queries.is_local(flow, site) or not all(
-                map(_is_position_arithmetic, queries.operands(product))
-            ):
-                continue
+        if _makes_angles(product):
             message = (
                 "Autocast runs this product in half precision even on float32 inputs, so distant "
                 "angles are wrong; use `torch.outer` or `*`, or turn autocast off here"
@@ -34,33 +29,44 @@ def check(flow: Flow) -> Iterator[Hazard]:
             fix = attempt(
                 flow, "Turn autocast off for the product", partial(_disable, product=product)
             )
-            yield Hazard(
-                product.node,
-                "warning",
-                message,
-                BOTH,
-                (related(trig, "becomes an angle here"),),
-                fix,
-            )
+            yield Hazard(product.node, "warning", message, BOTH, (), fix)
 
 
-def _is_position_arithmetic(value: Value) -> bool:
-    return not any(each.op in (ops.DENSE, ops.EMBED) for each in queries.sources(value))
+def _makes_angles(product: Value) -> bool:
+    """Tell whether a product of positions goes into a sine, or is one of positions and frequencies."""
+    factors = queries.operands(product)
+    if any(each.op in _ACTIVATIONS for factor in factors for each in queries.sources(factor)):
+        return False
+    paths = [queries.angle_sources(factor) for factor in factors]
+    if (
+        len(paths) > 1
+        and all(paths)
+        and any(each.op == ops.POWER for path in paths for each in path)
+    ):
+        return not any(each.op in _ACTIVATIONS for path in paths for each in path)
+    return any(paths) and queries.becomes_angle(product)
 
 
 def _disable(rewrite: Rewrite, product: Value) -> None:
-    statement = product.site.statement
-    if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.Return):
+    site = product.site
+    if not isinstance(site.statement, ast.Assign | ast.AnnAssign | ast.Return):
         raise Unfixable
-    names = (
-        dtype_sources.of_operand(product.operand(i))
-        for i, role in enumerate(product.roles)
-        if role in "xys"
-    )
+    factors = queries.operands(product)
+    used = [each.id for each in ast.walk(product.node) if isinstance(each, ast.Name)]
+    read = {value for factor in factors for value in queries.upstream(factor, ops.SAME_VALUES)}
     tensor = required(
-        next((name for name in names if name and name.endswith(".dtype")), None)
-    ).removesuffix(".dtype")
+        next(
+            (
+                n
+                for n in used
+                if n in site.scope and site.scope[n] in read and is_tensor(site.scope[n])
+            ),
+            None,
+        )
+    )
     # Without autocast nothing reconciles the operands' dtypes, so they must already agree.
-    rewrite.safe = len({each.dtype for each in queries.operands(product)}) == 1
-    autocast = rewrite.spell("torch", "autocast", product.site)
-    rewrite.add(Enclose(span(statement), f"with {autocast}({tensor}.device.type, enabled=False):"))
+    rewrite.safe = len({each.dtype for each in factors}) == 1
+    autocast = rewrite.spell("torch", "autocast", site)
+    rewrite.add(
+        Enclose(span(site.statement), f"with {autocast}({tensor}.device.type, enabled=False):")
+    )

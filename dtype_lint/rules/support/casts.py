@@ -139,6 +139,9 @@ def _at_promotions(rewrite: Rewrite, clash: Clash) -> None:
 def narrow(rewrite: Rewrite, promotion: Clash) -> None:
     """Cast the float32 side of a silent promotion, where that loses nothing that matters."""
     op, wide, half = promotion
+    if _is_numpy_number(wide.value):
+        rewrite.wrap(wide.node, wide.site, rewrite.builtin("float", wide.site) + "(", ")")
+        return
     if half is None or op.op not in _PLAIN_MEETINGS or not queries.is_floating(half.value):
         raise Unfixable
     if _holds_large_constant(rewrite.flow, wide.value) or queries.becomes_angle(op):
@@ -152,14 +155,17 @@ def _holds_large_constant(flow: Flow, value: Value) -> bool:
     return any(value in mask.holders and not mask.infinite for mask in masks.masks(flow))
 
 
+def _is_numpy_number(value: Value) -> bool:
+    """Recognise `np.sqrt(size)`, which as a Python float is weakly typed."""
+    if value.dtype != NUMPY or value.op not in (ops.SQRT, ops.LOG, ops.POWER):
+        return False
+    return all(each.dtype == SCALAR for each in value.inputs)
+
+
 def _cast(rewrite: Rewrite, wide: Operand, framework: str, dtype: str) -> None:
     if wide.value.dtype == NUMPY:
-        is_number = wide.value.op in (ops.SQRT, ops.LOG, ops.POWER)
-        if is_number and all(each.dtype == SCALAR for each in wide.value.inputs):
-            rewrite.wrap(wide.node, wide.site, rewrite.builtin("float", wide.site) + "(", ")")
-        else:
-            convert = rewrite.spell("jax.numpy", "asarray", wide.site)
-            rewrite.wrap(wide.node, wide.site, convert + "(", f", {dtype})")
+        convert = rewrite.spell("jax.numpy", "asarray", wide.site)
+        rewrite.wrap(wide.node, wide.site, convert + "(", f", {dtype})")
     else:
         rewrite.cast(wide.node, wide.site, framework, dtype)
 

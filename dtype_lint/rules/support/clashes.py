@@ -5,11 +5,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from dtype_lint.analysis import queries
+from dtype_lint.analysis import paths, queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import ESTABLISHED, MAYBE, NUMPY, WEAK, WIDE, Clash, Operand, Value
+from dtype_lint.analysis.values import (
+    ESTABLISHED,
+    HALF,
+    MAYBE,
+    NUMPY,
+    STORED,
+    UPCAST,
+    WEAK,
+    WIDE,
+    Clash,
+    Operand,
+    Value,
+)
 from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import BOTH
 from dtype_lint.rules.support import casts
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, place, quoted, related
 from dtype_lint.rules.support.rewrite import attempt
@@ -30,7 +43,44 @@ def halves_of(clash: Clash) -> int:
 
 def level_of(clash: Clash) -> Level:
     level = graded("error", clash.half.value.evidence if clash.half else ESTABLISHED)
+    if clash.half is None or clash.half.value.facts & STORED:
+        # Some libraries list the layers that stay float32, and upcast what goes into them.
+        modules = {
+            clash.op.site.frame.module,
+            *(o.site.frame.module for o in clash.wide.value.origins),
+        }
+        if clash.wide.value.facts & UPCAST and any(
+            "keep_in_fp32" in module.text for module in modules
+        ):
+            return "note"
+        if clash.wide.value.op == ops.CAST and clash.wide.value.node is clash.wide.node:
+            level = min(level, "warning", key=_LEVELS.index)
     return "warning" if level == "error" and clash.wide.value.facts & MAYBE else level
+
+
+def _is_guards_fault(flow: Flow, clash: Clash) -> bool:
+    """Tell whether only one half type is left in float32, by a guard that has its own rule."""
+    left = clash.wide.value.halves
+    if left == clash.op.site.halves:
+        return False
+    return any(guard.true == guard.named == BOTH & ~left for guard, _, _ in flow.branches)
+
+
+def _is_on_another_path(clash: Clash) -> bool:
+    """Tell whether the value is float32 only under a test that is false where it is used."""
+    if not clash.wide.value.facts & MAYBE:
+        return False
+    here = paths.conditions(clash.op.site)
+    for value in queries.upstream_while(clash.wide.value, lambda each: each.dtype == WIDE, 40):
+        if value.op == ops.JOIN and value.inputs[-1].dtype == HALF:
+            there = (
+                paths.conditions(value.inputs[0].site)
+                if value.site.frame is value.inputs[0].site.frame
+                else {}
+            )
+            if any(here.get(test, taken) != taken for test, taken in there.items()):
+                return True
+    return False
 
 
 def report(flow: Flow, accepts: Callable[[Value], bool], describe: str) -> Iterator[Hazard]:
@@ -41,6 +91,8 @@ def report(flow: Flow, accepts: Callable[[Value], bool], describe: str) -> Itera
         if not origins or is_scalar(clash) or not halves_of(clash):
             continue
         if clash.op.op == ops.CONTROL and clash.half is None and not _is_used(flow, clash.op):
+            continue
+        if _is_on_another_path(clash) or _is_guards_fault(flow, clash):
             continue
         origin = _main_origin(flow, origins)
         if accepts(origin) and (anchor := _anchor(flow, origin, clash)):

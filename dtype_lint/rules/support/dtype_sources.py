@@ -115,6 +115,10 @@ def _is_tensor_for_sure(value: Value) -> bool:
     """A list of tensors from `split`, or an unused parameter, may have no `dtype`."""
     if value.api is not None and value.api.name.rpartition(".")[2] in _SEQUENCES:
         return False
+    if any(
+        user.api and user.api.name != "[]" and "s" not in user.roles for user in value.users or ()
+    ):
+        return True
     if value.op in ops.ALIASES and value.inputs:
         return all(
             _is_tensor_for_sure(each)
@@ -122,7 +126,10 @@ def _is_tensor_for_sure(value: Value) -> bool:
             if each is not value
         )
     if value.op == ops.PARAMETER or (value.api is not None and value.api.name == "[]"):
-        return any(user.api and user.api.name != "[]" for user in value.users or ())
+        return any(
+            user.api and user.api.name != "[]"
+            for user in queries.downstream(value, ops.ALIASES, 20)
+        )
     return value.op not in (ops.CALL, ops.ATTENTION)
 
 

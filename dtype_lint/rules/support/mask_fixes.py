@@ -84,7 +84,7 @@ def _truly_meet(value: Value, mask: Mask, other: Mask) -> bool:
 
 def only_softmax_sees(mask: Mask) -> bool:
     """Tell whether any huge value would give the same float32 results as this one."""
-    plain = all(softmax.op == ops.SOFTMAX for softmax in mask.softmaxes)
+    plain = all(softmax.op != ops.LOG_SOFTMAX for softmax in mask.softmaxes)
     return bool(mask.softmaxes) and plain and not mask.inspected and not mask.scaled
 
 

@@ -1,7 +1,7 @@
 """Move a few operations to float32 and cast their result back. In float32 this changes nothing."""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.values import HALF, Value
@@ -18,7 +18,7 @@ _INSIDE = ops.ARITHMETIC | {
 _LARGEST_REGION = 24
 
 
-def find_region(starts: Iterable[Value], ends_at: Callable[[Value], bool]) -> dict[Value, bool]:
+def find_region(starts: list[Value], ends_at: Callable[[Value], bool]) -> dict[Value, bool]:
     """Return the ops from `starts` to where the values are small again, and which are the exits."""
     region: dict[Value, bool] = {}
     queue = list(starts)
@@ -28,7 +28,7 @@ def find_region(starts: Iterable[Value], ends_at: Callable[[Value], bool]) -> di
             continue
         if value.site.frame is not frame or len(region) > _LARGEST_REGION:
             raise Unfixable
-        is_cast = value.op == ops.CAST and bool(region)
+        is_cast = value.op == ops.CAST and value not in starts
         region[value] = is_cast or ends_at(value)
         if not region[value]:
             users = [user for user in queries.consumers(value) if user.op != ops.COMPARE]

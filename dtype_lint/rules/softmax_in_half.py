@@ -1,0 +1,25 @@
+"""A softmax in JAX or TensorFlow is computed in half precision."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.objects import Layer
+from dtype_lint.analysis.values import DOUBTFUL
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import TORCH
+from dtype_lint.rules.support import regions
+from dtype_lint.rules.support.hazard import Hazard, half_ops
+from dtype_lint.rules.support.rewrite import attempt
+
+
+def check(flow: Flow) -> Iterator[Hazard]:
+    for softmax in half_ops(flow, ops.SOFTMAX, ops.LOG_SOFTMAX):
+        if softmax.framework == TORCH or softmax.evidence == DOUBTFUL:
+            continue  # torch's kernels work in float32 inside
+        is_layer = isinstance(softmax.data, Layer)
+        cure = 'give the layer `dtype="float32"`' if is_layer else "upcast the logits and cast back"
+        message = f"Each step of this softmax is rounded to half precision; {cure}"
+        widen = partial(regions.widen, starts=[softmax], ends_at=lambda value: True)
+        fix = None if is_layer else attempt(flow, "Compute the softmax in float32", widen)
+        yield Hazard(softmax.node, "note", message, softmax.halves, (), fix)
