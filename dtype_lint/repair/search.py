@@ -164,6 +164,8 @@ class Search:
         return trial
 
     def _passing(self, steps: Steps) -> Trial | None:
+        if not self.bench.has_time_to_spare():  # A longer patch is better than none.
+            return None
         trial = self.bench.trial(steps, self.variant, "making the patch small")
         return trial if trial and trial.verdict == "pass" else None
 

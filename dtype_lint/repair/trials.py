@@ -17,6 +17,7 @@ from dtype_lint.verifier.running import Progress, Run, labelled, run_job
 
 Steps = tuple[Step, ...]
 _TASKS = "dtype_lint.repair.tasks"
+_RUNS_TO_VERIFY = 6
 
 
 class OutOfTime(Exception):
@@ -43,6 +44,7 @@ class Bench:
         self._results, self._samples = workers.copy("results", b""), workers.copy("samples", b"")
         self._studies: dict[str, Evidence] = {}
         self._studied = ""
+        self._longest = 0.0
         self.program = Program([])
         # The other half type is run too: a patch must not break it, and it may be a way out.
         every = replace(options, dtypes=tuple(dict.fromkeys((*options.dtypes, *DTYPES))))
@@ -117,9 +119,15 @@ class Bench:
     def _run(self, job: Job, label: str) -> Run:
         self._check_time()
         imports = self.baseline.loaded.imports if self.baseline.loaded else None
+        start = time.monotonic()
         run = run_job(self._workers, job, labelled(self._progress, label), imports, retry=False)
+        self._longest = max(self._longest, time.monotonic() - start)
         self._check_time()
         return run
+
+    def has_time_to_spare(self) -> bool:
+        """Tell whether one more run would leave time to verify the patch."""
+        return self._workers.deadline - time.monotonic() > _RUNS_TO_VERIFY * self._longest
 
     def _check_time(self) -> None:
         if time.monotonic() > self._workers.deadline:

@@ -36,6 +36,7 @@ from dtype_lint.verifier.results import Frame
 _POLL_SECONDS = 0.02
 _START_SECONDS = 300
 _MOST_SERVERS = 6
+_LONGEST_LOG = 10_000_000
 # The working directory is taken off the path until our own imports are done.
 _BOOT = (
     "import sys; sys.path = [p for p in sys.path if p] + [sys.argv[1]]; "
@@ -181,8 +182,11 @@ class Workers:
                     on_event(event)
                 if status is not None:
                     return None if finished else _describe(status) + _last_words(folder / LOG_FILE)
+                _bound_log(folder / LOG_FILE)
                 if time.monotonic() > min(limit, self.deadline):
                     _interrupt(server, worker)
+                    if self.deadline < limit:
+                        return "the time budget ran out"
                     return f"no answer in {timeout:g} seconds; --timeout allows more"
 
 
@@ -237,6 +241,13 @@ def _describe(status: int) -> str:
         return f"the process exited with code {status}"
     hint = ", often for lack of memory" if -status == signal.SIGKILL else ""
     return f"the process died of {signal.Signals(-status).name}{hint}"
+
+
+def _bound_log(log: Path) -> None:
+    """A target that prints in an endless loop must not fill the disk."""
+    with contextlib.suppress(OSError):
+        if log.stat().st_size > _LONGEST_LOG:
+            os.truncate(log, 0)
 
 
 def _last_words(log: Path) -> str:

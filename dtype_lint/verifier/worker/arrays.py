@@ -35,6 +35,8 @@ def is_float(value: Any) -> bool:
 
 def to_numpy(value: Any) -> Array | None:
     """Return a tensor's values, half types widened, or None if it is symbolic."""
+    if type(value).__name__.endswith("Tracer"):  # JAX takes long to word its refusal.
+        return None
     try:
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(value, torch.Tensor):

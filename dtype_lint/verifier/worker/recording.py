@@ -150,6 +150,11 @@ class Recorder:
             self._by_key[key(output)] = taint
             self.taints.append(taint)
 
+    def count_work(self, dtype: object, multiplications: int, results: int) -> None:
+        """An outer product, such as a table of angles, sums nothing: it is not matmul work."""
+        if multiplications > results:
+            self.matmul_work[arrays.dtype_name(dtype)] += multiplications
+
     def note_numpy_error(self, error: str, _: int) -> None:
         if not self.busy and self.numpy_cause is None and (site := self.site()).frames:
             self.numpy_cause = Cause(Kind.COMPUTED, 0, "NumPy", site, "invalid" in error, None)

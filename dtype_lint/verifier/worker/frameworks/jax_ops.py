@@ -10,7 +10,7 @@ from jax._src import core, source_info_util
 
 from dtype_lint.verifier.places import is_framework_path
 from dtype_lint.verifier.results import Frame
-from dtype_lint.verifier.worker.arrays import dtype_name, is_float
+from dtype_lint.verifier.worker.arrays import is_float
 from dtype_lint.verifier.worker.importing import real_path
 from dtype_lint.verifier.worker.recording import Recorder, Site
 
@@ -70,8 +70,8 @@ def tracing(recorder: Recorder) -> Iterator[None]:
         nested = evaluated != started and primitive.multiple_results
         if outputs and not nested and not recorder.busy:
             name = primitive.name
-            work = _work(name, args, params, outputs[0])
-            recorder.matmul_work[dtype_name(args[0].dtype) if work else ""] += work
+            if work := _work(name, args, params, outputs[0]):
+                recorder.count_work(args[0].dtype, work, outputs[0].size)
             carried = recorder.carried(filter(is_float, args), key)
             site = _site(recorder)
             recorder.record(name, site, list(args), carried, outputs, key, name in _ELEMENTWISE)

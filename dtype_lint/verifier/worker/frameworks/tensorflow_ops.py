@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from dtype_lint.verifier.worker.arrays import dtype_name, is_float
+from dtype_lint.verifier.worker.arrays import is_float
 from dtype_lint.verifier.worker.recording import Recorder, Site
 
 _ELEMENTWISE = frozenset(
@@ -83,7 +83,7 @@ class _Tracer:
             else:
                 name += " (backward)"
             work = _work(op, operands, attributes or (), results[0])
-            recorder.matmul_work[dtype_name(results[0].dtype)] += work
+            recorder.count_work(results[0].dtype, work, math.prod(results[0].shape))
             carried = recorder.carried(tensors, key)
             recorder.record(name, site, operands, carried, results, key, op in _ELEMENTWISE)
         finally:

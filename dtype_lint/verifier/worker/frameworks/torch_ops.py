@@ -10,7 +10,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dtype_lint.verifier.worker.arrays import dtype_name
 from dtype_lint.verifier.worker.recording import Recorder, Site
 
 _MATMULS = frozenset({"mm", "addmm", "bmm", "baddbmm"})
@@ -73,7 +72,7 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         # Some in-place operations, such as an optimiser's, return nothing.
         outputs = _floats(tree_leaves(args[0] if result is None and args else result))
         if outputs:
-            recorder.matmul_work[dtype_name(outputs[0].dtype)] += _work(name, args, result)
+            recorder.count_work(outputs[0].dtype, _work(name, args, result), outputs[0].numel())
             kept = [each for each in operands if not any(each is output for output in outputs)]
             elementwise = torch.Tag.pointwise in op.tags or name in _SELECTIONS
             label = "tensor" if constant else name

@@ -182,12 +182,15 @@ def _input_values(parameter: Parameter, layout: Shape, hints: Hints, first: bool
         return ids + floats[:1]
     if scalar:
         return [scalar, floats[0]]
-    return [*dict.fromkeys(floats), spell("uniform", layout[:-1]), ids[0], f"[{floats[0]}] * 2"]
+    others = [spell("uniform", layout[:-1]), spell("padding", rows), ids[0], f"[{floats[0]}] * 2"]
+    return [*dict.fromkeys(floats), *others]
 
 
 def inputs_to_fill(parameters: Sequence[Parameter]) -> tuple[list[Parameter], list[Parameter]]:
     """Return the inputs that a call needs, and the optional masks that make a batch padded."""
-    needed = [each for each in parameters if is_required(each)] or list(parameters[:1])
+    needed = [each for each in parameters if is_required(each)]
+    if not needed:  # As in transformers, where every input is optional.
+        needed = [*parameters[:1], *(p for p in parameters[1:] if p.name == "decoder_input_ids")]
     masks = r"(attention_|attn_|key_padding_|padding_|src_)?mask"
     return needed, [p for p in parameters if p not in needed and _matches(masks, p.name)][:1]
 

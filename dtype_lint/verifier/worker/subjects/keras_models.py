@@ -10,7 +10,7 @@ import numpy as np
 from dtype_lint.verifier.jobs import Variant
 from dtype_lint.verifier.worker.arrays import Array, float_leaves, is_float
 from dtype_lint.verifier.worker.frameworks import engine_of
-from dtype_lint.verifier.worker.subjects.base import FLOAT32, FORWARD, GRADIENTS, TRAINING, Check
+from dtype_lint.verifier.worker.subjects.base import FORWARD, GRADIENTS, TRAINING, Check
 from dtype_lint.verifier.worker.subjects.guessing import BATCH, STEPS, Hints
 from dtype_lint.verifier.worker.subjects.models import Arguments, Runner
 from dtype_lint.verifier.worker.subjects.values import cotangent, map_arrays
@@ -25,48 +25,53 @@ class KerasRunner(Runner):
         self.package = "tf_keras" if legacy else "keras"
         self._keras = importlib.import_module(self.package)
         self._backend = engine_of(self.package)
-        self._weights: list[Array] | None = None
+        self._weights: list[Array] = []
+        self._layers: dict[str, Any] = {}
         compiled = self._backend in _COMPILERS
         graph = [Check(_COMPILERS[self._backend], compiled=True)] if compiled else []
         self.checks = (FORWARD, *graph, GRADIENTS, TRAINING._replace(compiled=compiled))
 
     def build(self, arguments: Arguments) -> Hints:
         self._arguments = arguments
-        layer = self._construct("float32")
+        self._set_policy("float32")
+        layer = self.model_class(**arguments())
         declared = getattr(layer, "inputs", None) or ()
         shapes = tuple((BATCH, *(n or STEPS for n in each.shape[1:])) for each in declared)
         embeds = [isinstance(each, self._keras.layers.Embedding) for each in vars(layer).values()]
         return Hints(shapes=shapes, takes_ids=any(embeds))
 
     def initialise(self, inputs: Mapping[str, Any]) -> None:
-        self._weights = None
-        self._float32, _ = self._built(FLOAT32, inputs)
-        self._weights = self._float32.get_weights()
+        self._layers.clear()
+        self._weights = self._layer("float32", self._tensors("float32", inputs)).get_weights()
 
     def load_weights(self, path: str) -> None:
+        layer = self._layers["float32"]
         if path.endswith(".npz"):
             with np.load(path) as saved:
-                self._float32.set_weights(list(saved.values()))
-        elif hasattr(self._float32, "load_weights"):
-            self._float32.load_weights(path)
+                layer.set_weights(list(saved.values()))
+        elif hasattr(layer, "load_weights"):
+            layer.load_weights(path)
         else:
             raise ValueError("a layer takes a .npz of get_weights(); only a Model loads others")
-        self._weights = self._float32.get_weights()
+        self._weights = layer.get_weights()
 
-    def _construct(self, dtype: str) -> Any:
+    def _set_policy(self, dtype: str) -> None:
         policy = dtype if dtype == "float32" else f"mixed_{dtype}"
         self._keras.mixed_precision.set_global_policy(policy)
-        return self.model_class(**self._arguments())
 
-    def _built(self, variant: Variant, inputs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Return a new layer with the float32 weights, and inputs as another layer gives them."""
-        layer = self._construct(variant.dtype)
-        tensors = map_arrays(functools.partial(self._tensor, variant.dtype), dict(inputs))
-        args, kwargs = self.call_arguments(tensors, False)
-        layer(*args, **kwargs)
-        if self._weights is not None:
-            layer.set_weights(self._weights)
-        return layer, tensors
+    def _layer(self, dtype: str, tensors: Mapping[str, Any]) -> Any:
+        """Return the layer for a dtype. Its first call creates its weights."""
+        self._set_policy(dtype)
+        if dtype not in self._layers:
+            layer = self.model_class(**self._arguments())
+            args, kwargs = self.call_arguments(tensors, False)
+            layer(*args, **kwargs)
+            self._layers[dtype] = layer
+        return self._layers[dtype]
+
+    def _tensors(self, dtype: str, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Floats come in the compute dtype, as they would from another layer."""
+        return dict(map_arrays(functools.partial(self._tensor, dtype), dict(inputs)))
 
     def _tensor(self, dtype: str, array: Array) -> Any:
         dtype = {"f": dtype, "i": "int32"}.get(array.dtype.kind, array.dtype.name)
@@ -80,7 +85,9 @@ class KerasRunner(Runner):
     def run(
         self, check: Check, variant: Variant, loss_scale: float, inputs: Mapping[str, Any]
     ) -> Mapping[str, Any]:
-        layer, tensors = self._built(variant, inputs)
+        tensors = self._tensors(variant.dtype, inputs)
+        layer = self._layer(variant.dtype, tensors)
+        layer.set_weights(self._weights)  # The same in every run, though training changes some.
         floats = {name: each for name, each in tensors.items() if is_float(each)}
 
         def call(method: Callable[..., Any], given: Mapping[str, Any]) -> Any:
@@ -142,6 +149,7 @@ class KerasRunner(Runner):
         self, layer: Any, floats: Mapping[str, Any], check: Check, call: Any, loss: Any
     ) -> Any:
         sources = [*(each.value for each in layer.trainable_weights), *floats.values()]
+        layer.zero_grad()
         for source in floats.values():
             source.requires_grad_(check.gradients)
         output = call(layer, floats)
