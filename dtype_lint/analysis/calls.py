@@ -119,7 +119,8 @@ def is_worth_following(callee: Function, arguments: Arguments) -> bool:
 
 def _arguments(node: ast.Call, frame: Frame) -> Arguments:
     evaluate = expressions.evaluate
-    values, nodes, keywords, starred = [], [], {}, False
+    nodes: list[ast.expr] = []
+    values, keywords, starred = [], {}, False
     for argument in node.args:
         if type(argument) is ast.Starred:
             spread = evaluate(argument.value, frame)
@@ -340,7 +341,7 @@ def spread(items: Items, node: ast.expr) -> list[tuple[Value, ast.expr]]:
     else:
         hidden = ast.Starred(node, ast.Load(), **_place(node))
         listed = [(member, hidden) for member in members]
-    flat = []
+    flat: list[tuple[Value, ast.expr]] = []
     for member, member_node in listed[:32]:
         flat += (
             spread(member, member_node)[:2]

@@ -17,7 +17,7 @@ from dtype_lint.analysis.values import (
 )
 from dtype_lint.frameworks import ops
 
-SHAPE = Items([], SIZE)
+SHAPE: Items = Items([], SIZE)
 _MOST_ITEMS = 16
 
 
@@ -64,7 +64,10 @@ def subscript(items: Items, node: ast.expr, frame: Frame) -> Value:
 def _sliced(items: Items, node: ast.Slice, frame: Frame) -> Value:
     if not items.items:
         return items
-    bounds = [part and expressions.evaluate(part, frame).const for part in (node.lower, node.upper)]
+    bounds = [
+        expressions.evaluate(part, frame).const if part else None
+        for part in (node.lower, node.upper)
+    ]
     parts = zip((node.lower, node.upper), bounds, strict=True)
     if node.step or any(part and (bound is None or abs(bound) > 1000) for part, bound in parts):
         return Items([], element(items, frame))

@@ -15,9 +15,11 @@ from dtype_lint.analysis import (
     statements,
     tensors,
 )
+from dtype_lint.analysis.assumptions import role_of
 from dtype_lint.analysis.frames import Branch, Frame
 from dtype_lint.analysis.objects import Function
 from dtype_lint.analysis.values import (
+    EXPECTED,
     FALSE,
     INT,
     NONE,
@@ -177,8 +179,10 @@ def _subscript(node: ast.Subscript, frame: Frame) -> Value:
     if not is_tensor(value):
         return value
     index = evaluate(node.slice, frame)
-    if isinstance(index, Text):
-        return NOTHING  # a dict, then
+    if isinstance(index, Text) and (
+        value.evidence < EXPECTED or role_of(index.text) not in ("", "activation")
+    ):
+        return NOTHING  # a dict, then; a layer's input may be a dict of activations
     result = tensors.apply(INDEX, (value,), (node.value,), "x", node, frame)
     if value.dtype == WIDE and value.framework == TORCH and index.dtype != INT:
         # One element of a table has no dimensions, and so promotes nothing.

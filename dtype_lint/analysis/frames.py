@@ -49,7 +49,7 @@ class Flow:
         self.globals: dict[tuple[str, str], Value] = {}
         self.classes: dict[ast.ClassDef, Class] = {}
         self.instances: dict[Any, Instance] = {}
-        self.first_instances: dict[Class, Instance, Layer] = {}
+        self.first_instances: dict[Class, Instance] = {}
         self.pending: list[Value] = []  # closures and local classes that may never be called
         self.calls: dict[Any, Frame] = {}
         self.contexts: defaultdict[ast.AST, int] = defaultdict(int)

@@ -22,7 +22,9 @@ from dtype_lint.analysis.values import (
     OTHER,
     SCALAR,
     SETTING,
+    UNBOUND,
     UNKNOWN,
+    WEAK,
     WIDE,
     Choice,
     Dtype,
@@ -61,9 +63,13 @@ def join(a: Value, b: Value, site: Site, a_halves: int = BOTH, b_halves: int = B
         a, b, a_halves, b_halves = b, a, b_halves, a_halves
     if a.dtype == WIDE != b.dtype and not a.halves & a_halves & ~b_halves and _narrows(b, a):
         return b
+    if a.dtype == WIDE and a.facts & WEAK and b.dtype == HALF:
+        return b  # the zero that a sum starts from
     result = Value(ops.JOIN, a.dtype, a.node, site)
     result.inputs, result.const = (a, b), a.const if a.const == b.const else None
-    result.facts = (a.facts & b.facts) | (a.facts | b.facts) & (INHERITED | OPTIONAL | MASK_INPUT)
+    result.facts = (a.facts & b.facts) | (a.facts | b.facts) & (
+        INHERITED | OPTIONAL | UNBOUND | MASK_INPUT
+    )
     result.framework = a.framework or b.framework
     result.origins, result.evidence = a.origins, a.evidence
     result.halves = a.halves & a_halves
@@ -72,7 +78,7 @@ def join(a: Value, b: Value, site: Site, a_halves: int = BOTH, b_halves: int = B
         result.evidence = max(a.evidence, b.evidence)
         result.origins = merge_origins(a.origins, b.origins)
     elif a.dtype == WIDE and b.dtype != SCALAR:
-        result.facts |= MAYBE
+        result.facts |= MAYBE | a.facts & WEAK
     elif a.dtype == HALF:
         result.halves = a.halves if a.site.halves == BOTH else BOTH
     a.used_by(result)
@@ -172,8 +178,8 @@ def join_scopes(
             merged[name] = join(merged[name], value, site, a_halves, b_halves)
     for name in a.keys() ^ b.keys():
         value = merged[name]
-        if value.dtype == HALF and not value.facts & OPTIONAL:
+        if value.dtype == HALF and not value.facts & UNBOUND:
             # Bound on one path only, so a fix must not take its dtype from this name.
             merged[name] = value.alias(ops.JOIN, value.node, site)
-            merged[name].facts |= OPTIONAL
+            merged[name].facts |= UNBOUND
     return merged

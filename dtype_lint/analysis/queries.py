@@ -120,11 +120,8 @@ def is_position(value: Value) -> bool:
     """Tell whether a value counts places: a range, a running count, or a parameter named so."""
     if value.op == ops.PARAMETER and not value.inputs:
         name = parameter_name(value)
-        return (
-            role_of(name) == "count"
-            and not {"ids", "labels"} >= {*words(name)[-1:]}
-            or "position" in name
-        )
+        counts = role_of(name) == "count" and words(name)[-1] not in ("ids", "labels")
+        return counts or "position" in name
     return value.op == ops.RANGE
 
 

@@ -153,7 +153,9 @@ def _zip(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
 )  # fmt: skip
 def _collection(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     value = arguments.get(0)
-    return Items([]) if value is None else value if isinstance(value, Items) else NOTHING
+    if value is None or isinstance(value, Items):
+        return value or Items([])
+    return Items([], value) if is_tensor(value) else NOTHING
 
 
 @_handles("builtins.dict")
@@ -244,9 +246,13 @@ def _variable(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     value = arguments.get(0, "initial_value") or NOTHING
     dtype = dtypes.as_dtype(arguments.keyword("dtype") or NONE)
     made = calls.apply(_VARIABLE, Arguments([value], [node], {}), node, frame, dtype)
-    if dtype is None and (value.facts & STORED or value.dtype == WIDE):
+    if dtype is None and (value.dtype in (WIDE, HALF) or _is_read_from_weight(value)):
         tensors.take_default(made)
     return made
+
+
+def _is_read_from_weight(value: Value) -> bool:
+    return value.op == ops.MOVE and bool(value.inputs[0].facts & STORED)
 
 
 @_handles("keras.Input", "keras.layers.Input")
@@ -271,7 +277,8 @@ def _operand(value: Value, node: ast.expr, frame: Frame) -> Operand:
     """Return where a callback returned a value, or else the argument that it was passed as."""
     if value.op == ops.RESULT and value.node is node:
         inner = value.inputs[0]
-        for returned in value.data.returns:
+        returns: list[Operand] = value.data.returns
+        for returned in returns:
             if returned.value is inner:
                 return returned
             if isinstance(returned.value, Items) and returned.value.node is returned.node:

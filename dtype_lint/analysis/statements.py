@@ -113,6 +113,8 @@ def _store(target: ast.Subscript, value: Value, frame: Frame, source: ast.expr) 
             refuses = by_tensor and base.framework == TORCH and source is not target
             api, roles = _PUT if refuses else _COPY, "xcy"
         result = tensors.apply(api, inputs, nodes, roles, target, frame)
+        if api is _COPY and base.dtype == WIDE and value.dtype == HALF and source is not target:
+            frame.flow.promotions.append(Clash(result, result.operand(0), result.operand(2)))
         if not isinstance(target.value, ast.Subscript):
             assign(target.value, result, frame)
 
@@ -176,18 +178,21 @@ def _loop(node: ast.For | ast.While, frame: Frame) -> None:
             assign(node.target, each, frame)
         execute(node.body, frame)
         after, frame.halves = frame.scope, halves
-        widened = any(_widened(value, after.get(name)) for name, value in before.items())
-        frame.scope = before = joins.join_scopes(after, before, site)
-        if not widened:
+        changed = [name for name, value in before.items() if _changes_width(value, after.get(name))]
+        # A loop over layers runs at least once, so what it narrows stays narrow.
+        frame.scope = before = joins.join_scopes(
+            after, before | {name: after[name] for name in changed}, site
+        )
+        if not changed:
             break
     frame.loops -= 1
     execute(node.orelse, frame)
 
 
-def _widened(before: Value, after: Value | None) -> bool:
-    if after is None or before.dtype != HALF:
+def _changes_width(before: Value, after: Value | None) -> bool:
+    if after is None or after.dtype == before.dtype:
         return False
-    return after.dtype == WIDE and not after.facts & WEAK
+    return {before.dtype, after.dtype} == {HALF, WIDE} and not (before.facts | after.facts) & WEAK
 
 
 def autocast_state(node: ast.expr) -> bool | None:

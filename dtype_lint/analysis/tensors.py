@@ -239,7 +239,7 @@ def _through_weights(result: Value, api: Api, frame: Frame) -> None:
 
 
 def _record(events: list[Clash], op: Value, wide: int, half: int | None) -> None:
-    if not op.site.frame.constructing:
+    if op.runs_in_half():
         events.append(Clash(op, op.operand(wide), None if half is None else op.operand(half)))
 
 

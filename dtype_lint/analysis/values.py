@@ -44,6 +44,7 @@ EXTREME = 1024  # holds a huge or infinite constant
 OPTIONAL = 2048  # may be None
 SYMBOLIC = 4096  # belongs to a Keras functional model
 FLOATING = 8192  # a parameter whose name or annotation says that it is a float tensor
+UNBOUND = 32768  # its name is bound on some paths only
 SPECTRUM = 16384  # complex
 
 INHERITED = UPCAST | MAYBE | EXTREME | SYMBOLIC | SPECTRUM
@@ -100,6 +101,10 @@ class Value:
     def operand(self, index: int) -> Operand:
         return Operand(self.inputs[index], self.nodes[index], self.site)
 
+    def runs_in_half(self) -> bool:
+        """A constructor runs before a model is cast, unless it wires a Keras functional model."""
+        return not self.site.frame.constructing or bool(self.facts & SYMBOLIC)
+
     def used_by(self, user: Value) -> None:
         if self.site is None:
             return
@@ -111,7 +116,7 @@ class Value:
 
     def alias(self, op: str, node: ast.AST, site: Site) -> Value:
         """Return a value that holds the same numbers, in another place."""
-        new = Value(op, self.dtype, node, site, self.facts, self.const)
+        new = Value(op, self.dtype, node, site, self.facts & ~UNBOUND, self.const)
         new.inputs = [self]
         new.origins, new.halves = self.origins, self.halves
         new.evidence, new.framework = self.evidence, self.framework

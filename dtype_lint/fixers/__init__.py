@@ -55,8 +55,8 @@ def plan(text: str, fixes: Sequence[Fix]) -> Plan:
 def _in_order(done: dict[Edit, list[Splice]]) -> list[Splice]:
     """Sort splices so that wrappers nest, and keep only the first of equal definitions."""
     first: dict[str, Define] = {}
-    for edit in sorted(edit for edit in done if isinstance(edit, Define)):
-        first.setdefault(edit.text, edit)
+    for definition in sorted(edit for edit in done if isinstance(edit, Define)):
+        first.setdefault(definition.text, definition)
     keyed = []
     for edit, splices in done.items():
         for splice in splices:

@@ -12,6 +12,8 @@ Letters after "|" can only be passed by keyword. A final "*" repeats the letter 
 
 from functools import cache
 
+from dtype_lint.frameworks import ops
+
 TORCH, TF, KERAS, JAX, NUMPY = "torch", "tensorflow", "keras", "jax", "numpy"
 
 # Sets of half types.
@@ -95,6 +97,8 @@ class Api:
         self.repeats = positional.endswith("*")
         self.slots = positional.rstrip("*")
         self.keywords = _keywords(signature)
+        if op == ops.ATTENTION:
+            self.keywords = self.keywords | {"bias": "c"}
 
 
 class Table(dict[str, Api]):

@@ -6,7 +6,7 @@ from functools import partial
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.masks import Mask
-from dtype_lint.analysis.values import FLOAT16_MAX, HALF, RELATIVE, UNKNOWN, Dtype, Value
+from dtype_lint.analysis.values import FLOAT16_MAX, HALF, MAYBE, RELATIVE, UNKNOWN, Dtype, Value
 from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16
@@ -29,19 +29,23 @@ def check(flow: Flow) -> Iterator[Hazard]:
     for mask in fitting:
         for add, other in mask.sums:
             own = [each for each in add.inputs if each is not other and mask.holders.get(each)]
-            if not own or add.dtype not in (HALF, UNKNOWN) or _is_clamped(add):
+            if not own or not (_may_be_half(add) or add.dtype == UNKNOWN) or _is_clamped(add):
                 continue
             second = max(holding.get(other, ()), key=lambda each: abs(each.number), default=None)
             if second is not None and abs(mask.number) + abs(second.number) > FLOAT16_MAX:
                 if own[0] is add.inputs[0] and {mask.coverage, second.coverage} != {masks.OPEN}:
                     yield from _report(flow, add, [mask, second])
-            elif second is None and abs(mask.number) >= _NEAR_LIMIT and add.dtype == HALF:
+            elif second is None and abs(mask.number) >= _NEAR_LIMIT and _may_be_half(add):
                 if (
                     mask.softmaxes
                     and mask.coverage != masks.OPEN
                     and not (masks.is_blank(other) or _is_zeroed(other))
                 ):
                     yield from _report(flow, add, [mask])
+
+
+def _may_be_half(value: Value) -> bool:
+    return value.dtype == HALF or bool(value.facts & MAYBE)
 
 
 def _is_zeroed(scores: Value) -> bool:

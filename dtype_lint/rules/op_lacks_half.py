@@ -7,7 +7,17 @@ from functools import partial
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
-from dtype_lint.analysis.values import ASSUMED, EXPECTED, HALF, MAYBE, UNKNOWN, WIDE, Value
+from dtype_lint.analysis.values import (
+    ASSUMED,
+    EXPECTED,
+    HALF,
+    INT,
+    MAYBE,
+    SCALAR,
+    UNKNOWN,
+    WIDE,
+    Value,
+)
 from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, TORCH
@@ -76,9 +86,9 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
             uncovered &= ~join.halves if join.halves != BOTH else BOTH
         if uncovered and value.op != ops.TO_NUMPY:
             message = "On the path that does not upcast, this has no kernel for bfloat16 and raises; always compute it in float32"
-            yield Hazard(
-                value.node, graded("warning", halves[0].inputs[-1].evidence), message, uncovered
-            )
+            level = graded("warning", halves[0].inputs[-1].evidence)
+            fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
+            yield Hazard(value.node, level, message, uncovered, (), fix)
     elif value.op == ops.TO_NUMPY and operand.dtype == UNKNOWN:
         path = list(queries.upstream(operand, {ops.MOVE, ops.CLAMP, *ops.ARITHMETIC}))
         if any(each.op == ops.DIVIDE for each in path) and any(
@@ -90,10 +100,13 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
 def _upcast(rewrite: Rewrite, value: Value) -> None:
     dtype = dtype_sources.of_result(value) if value.dtype == HALF else None
     for index, source in enumerate(value.inputs):
-        if source.dtype == HALF:
+        is_operand = value.roles[index] in "xy" and source.dtype not in (SCALAR, INT)
+        if is_operand and (source.dtype != WIDE or source.facts & MAYBE):
             rewrite.upcast(value.operand(index), value.framework)
             # `.float()` would also convert an integer tensor, which NumPy and the FFT accept.
-            rewrite.safe &= value.op == ops.LINALG or queries.is_floating(source)
+            rewrite.safe &= (
+                value.op == ops.LINALG or source.dtype == WIDE or queries.is_floating(source)
+            )
     name = value.api.name if value.api else ""
     if value.dtype == HALF and not name.endswith(_SEVERAL_RESULTS):
         dtype = required(dtype or dtype_sources.in_scope(value.site))

@@ -6,7 +6,7 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import HALF, STORED, Value
+from dtype_lint.analysis.values import HALF, INT, STORED, Value
 from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import TORCH
@@ -19,7 +19,11 @@ def check(flow: Flow) -> Iterator[Hazard]:
     reported: set[ast.AST] = set()
     for trig in flow.ops.get(ops.TRIG, ()):
         path = queries.angle_sources(trig.inputs[0]) if trig.inputs else []
-        rounded = [v for v in path if _rounds(v) and queries.is_local(flow, v.site)]
+        rounded = [
+            v
+            for v in path
+            if _rounds(v) and not _follows_buffer(v) and queries.is_local(flow, v.site)
+        ]
         if not rounded or any(_is_activation(value) for value in path):
             continue
         fix = attempt(
@@ -32,10 +36,8 @@ def check(flow: Flow) -> Iterator[Hazard]:
             level: Level = "note" if any(map(_scales_to_unit, path)) else "warning"
             if value.facts & STORED:
                 # Loading with a dtype leaves such a buffer alone; only a later cast rounds it.
-                level, problem = (
-                    "note",
-                    "`model.half()` rounds this buffer of positions or frequencies",
-                )
+                level = "warning" if any(map(_follows_buffer, path)) else "note"
+                problem = "`model.half()` rounds this buffer of positions or frequencies"
             else:
                 problem = (
                     "Half precision rounds these positions or frequencies (bfloat16 from 256 on)"
@@ -52,7 +54,35 @@ def check(flow: Flow) -> Iterator[Hazard]:
                 "Counting in half precision repeats numbers from 256 on in bfloat16, and from 2048 on "
                 "in float16; count in integers or float32"
             )
-            yield Hazard(value.node, "note", message, value.halves)
+            level = graded("warning", value.evidence) if _tells_places_apart(value) else "note"
+            yield Hazard(value.node, level, message, value.halves)
+
+
+def _follows_buffer(value: Value) -> bool:
+    """Recognise a cast to a buffer's dtype, which is wrong only if the buffer was rounded."""
+    if value.op != ops.CAST or not isinstance(value.data, ast.expr) or value.facts & STORED:
+        return False
+    instance = value.site.frame.instance
+    name = ast.unparse(value.data).removesuffix(".dtype").removeprefix("self.")
+    held = instance.attributes.get(name) if instance else None
+    return held is not None and bool(held.facts & STORED) and bool(queries.angle_sources(held))
+
+
+def _tells_places_apart(counter: Value) -> bool:
+    """Tell whether a range is long, or is used as labels, bins or indices, where repeats show."""
+    if counter.api is None or "linspace" in counter.api.name:
+        return False
+    if any(isinstance(part, ast.Mult) for node in counter.nodes for part in ast.walk(node)):
+        return True
+    for user in queries.downstream(counter, ops.SAME_VALUES | ops.ARITHMETIC | {ops.CLAMP}):
+        if user.op == ops.COMPARE or (user.op == ops.CAST and user.dtype == INT):
+            return True
+        if user.op == ops.CALL and queries.callee_words(user) in (
+            ("bucketize",),
+            ("searchsorted",),
+        ):
+            return True
+    return False
 
 
 def _is_short(value: Value) -> bool:

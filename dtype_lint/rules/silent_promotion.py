@@ -38,7 +38,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
             continue
         if half is None or half.value.evidence == DOUBTFUL or op.site.autocast:
             continue
-        if op.op == ops.COMPARE or _is_cast_back(op):
+        if op.op in (ops.COMPARE, ops.WRITE) or _is_cast_back(op):
             continue
         if wide.value.facts & UPCAST and origins[0].op != ops.CAST:
             continue  # already reported where it was first promoted

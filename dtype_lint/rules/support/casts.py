@@ -1,12 +1,15 @@
 """Choose where to cast so that float32 and half precision no longer clash."""
 
 import ast
+from functools import partial
 
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
 from dtype_lint.analysis.values import (
+    BOOL,
     EXTREME,
+    INT,
     NUMPY,
     OPTIONAL,
     SCALAR,
@@ -18,21 +21,26 @@ from dtype_lint.analysis.values import (
     Value,
 )
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import KERAS, TF, TORCH
+from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
 from dtype_lint.rules.support import dtype_sources
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
 
-_EXACT_OPS = ops.ARITHMETIC | {
-    ops.MOVE,
-    ops.JOIN,
-    ops.TRIANGLE,
-    ops.FILL,
-    ops.SUM,
-    ops.CLAMP,
-    ops.CONCAT,
-}
+_EXACT_OPS = (
+    ops.ARITHMETIC
+    | ops.ALIASES
+    | {
+        ops.WRITE,
+        ops.MOVE,
+        ops.JOIN,
+        ops.TRIANGLE,
+        ops.FILL,
+        ops.SUM,
+        ops.CLAMP,
+        ops.CONCAT,
+    }
+)
 _PLAIN_MEETINGS = ops.ARITHMETIC | {ops.CONCAT, ops.SELECT}
-_FAR = 150
+_FAR = 300
 
 
 def promotions_by_op(flow: Flow) -> dict[Value, Clash]:
@@ -55,16 +63,30 @@ def boundary(flow: Flow, wide: Operand) -> Operand | None:
     return None
 
 
-def at_origin(rewrite: Rewrite, origin: Value, clashes: list[Clash]) -> None:
-    """Make zeros, ones or a 0/1 mask in the right dtype at once: half precision holds them exactly."""
+def _is_exact(origin: Value) -> bool:
+    """Tell whether an origin makes zeros, ones or a 0/1 mask, which half precision holds exactly."""
+    if origin.site.frame.constructing:
+        return False
     if origin.op == ops.CAST:
-        exact = bool(origin.inputs) and masks.is_zero_one(origin.inputs[0])
-    else:
-        exact = origin.op in (ops.FILLED, ops.INDICATOR) and _fits(origin.const)
-    if not exact or origin.site.frame.constructing:
+        return bool(origin.inputs) and masks.is_zero_one(origin.inputs[0])
+    return origin.op == ops.INDICATOR or (origin.op == ops.FILLED and _fits(origin.const))
+
+
+def at_origins(rewrite: Rewrite, clashes: list[Clash]) -> None:
+    """Make exact values in the right dtype at once, in place of casting them at each use."""
+    origins = list(
+        dict.fromkeys(origin for clash in clashes for origin in clash.wide.value.origins)
+    )
+    if not all(map(_is_exact, origins)):
         raise Unfixable
     meetings = promotions_by_op(rewrite.flow) | {clash.op: clash for clash in clashes}
-    candidates = [dtype_sources.of_operand(half) for half in _partners(origin, meetings)]
+    for origin in {origin.node: origin for origin in origins}.values():
+        _retype(rewrite, origin, _partners(origin, meetings))
+
+
+def _retype(rewrite: Rewrite, origin: Value, partners: list[Operand]) -> None:
+    near = [half for half in partners if half.site.frame is origin.site.frame]
+    candidates = [dtype_sources.of_operand(half) for half in near]
     usable = [text for text in candidates if text and dtype_sources.holds_at(text, origin.site)]
     dtype = required(usable[0] if usable else dtype_sources.in_scope(origin.site))
     node, name = origin.node, origin.api.name if origin.api else ""
@@ -84,41 +106,50 @@ def _fits(constant: float | None) -> bool:
 
 def _partners(origin: Value, meetings: dict[Value, Clash]) -> list[Operand]:
     """Return the half tensors that an origin meets. It must do nothing else that needs float32."""
-    partners, queue, seen = [], [origin], {origin}
+    partners: list[Operand] = []
+    queue, seen = [origin], {origin}
     for value in queue:
         for user in queries.consumers(value):
             if user in seen:
                 continue
             seen.add(user)
-            if user.site.frame is not origin.site.frame or len(seen) > 30:
+            if len(seen) > _FAR:
                 raise Unfixable
             if user in meetings:
                 partners += filter(None, [meetings[user].half])
-            elif user.op not in _EXACT_OPS or not _stays_exact(user, origin):
-                raise Unfixable
-            elif not user.facts & UPCAST:
+            elif user.facts & UPCAST or user.op == ops.COMPARE or user.dtype in (INT, BOOL):
+                continue  # it has met half precision already, or only its truth is used
+            elif user.op == ops.JOIN and any(each in meetings for each in user.inputs):
+                continue  # a buffer that a loop fills with half-precision values
+            elif (
+                user.op in ops.ARITHMETIC
+                and user.framework in (TORCH, JAX)
+                and _has_inexact_tensor(user)
+            ):
+                continue  # that tensor decides the precision, as before
+            elif user.op in _EXACT_OPS and _stays_exact(user):
                 queue.append(user)
+            else:
+                raise Unfixable
     return partners
 
 
-def _stays_exact(value: Value, origin: Value) -> bool:
-    constants = [abs(each.const) for each in value.inputs if each.const and each is not origin]
+def _has_inexact_tensor(value: Value) -> bool:
+    tensors = [each for each in value.inputs if each.dtype not in (SCALAR, INT, BOOL)]
+    return any(not each.origins or not all(map(_is_exact, each.origins)) for each in tensors)
+
+
+def _stays_exact(value: Value) -> bool:
+    constants = [abs(each.const) for each in value.inputs if each.const]
     if any(size < 1e-4 or not _fits(size) for size in constants):
         return False
-    return value.origins == (origin,)
+    return all(map(_is_exact, value.origins))
 
 
 def at_meetings(rewrite: Rewrite, clashes: list[Clash]) -> None:
     for clash in clashes:
-        for way in (_at_promotions, _at_refusal, _at_boundary):
-            trial = Rewrite(rewrite.flow)
-            try:
-                way(trial, clash)
-            except Unfixable:
-                continue
-            for edit in trial.edits:
-                rewrite.add(edit)
-            break
+        ways = (_at_promotions, _at_refusal, _at_boundary)
+        rewrite.try_ways(*(partial(way, clash=clash) for way in ways))
 
 
 def _at_promotions(rewrite: Rewrite, clash: Clash) -> None:
@@ -132,8 +163,11 @@ def _at_promotions(rewrite: Rewrite, clash: Clash) -> None:
     ]
     if not first or any(value.op == ops.CAST and value.facts & UPCAST for value in path):
         raise Unfixable
-    for promotion in first:
-        narrow(rewrite, promotion)
+    for node in dict.fromkeys(promotion.op.node for promotion in first):
+        # One line may run in several contexts, of which only some have a half tensor in scope.
+        ways = [partial(narrow, promotion=each) for each in first if each.op.node is node]
+        if not rewrite.try_ways(*ways):
+            raise Unfixable
 
 
 def narrow(rewrite: Rewrite, promotion: Clash) -> None:
@@ -197,7 +231,13 @@ def _dtype_of_weights(op: Value) -> str | None:
         getattr(layer, "attr", "")
     )
     plain = isinstance(op.data, Layer) and op.op == ops.DENSE and op.api and op.api.slots == "x"
-    if plain and (called is op.data or op.site.scope.get(getattr(layer, "id", "")) is op.data):
+    # These hooks replace `weight` with a copy that `model.half()` does not cast.
+    hooked = any(hook in op.site.frame.module.text for hook in ("weight_norm", "spectral_norm"))
+    if (
+        plain
+        and not hooked
+        and (called is op.data or op.site.scope.get(getattr(layer, "id", "")) is op.data)
+    ):
         return f"{ast.unparse(layer)}.weight.dtype"
     sure = isinstance(called, Layer) and op.op in (ops.DENSE, ops.ATTENTION)
     return f"next({ast.unparse(layer)}.parameters()).dtype" if sure else None

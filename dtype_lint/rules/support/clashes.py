@@ -72,7 +72,7 @@ def _is_on_another_path(clash: Clash) -> bool:
         return False
     here = paths.conditions(clash.op.site)
     for value in queries.upstream_while(clash.wide.value, lambda each: each.dtype == WIDE, 40):
-        if value.op == ops.JOIN and value.inputs[-1].dtype == HALF:
+        if value.op == ops.JOIN and value.dtype == WIDE and value.inputs[-1].dtype == HALF:
             there = (
                 paths.conditions(value.inputs[0].site)
                 if value.site.frame is value.inputs[0].site.frame
@@ -107,7 +107,7 @@ def report(flow: Flow, accepts: Callable[[Value], bool], describe: str) -> Itera
         fix = attempt(
             flow,
             "Use the dtype of the tensor that it meets",
-            partial(casts.at_origin, origin=origin, clashes=clashes),
+            partial(casts.at_origins, clashes=clashes),
             partial(casts.at_meetings, clashes=clashes),
         )
         other = "a half-precision tensor" if first.half else "half-precision weights"
@@ -155,7 +155,7 @@ def _ends(flow: Flow, anchor: ast.AST, origin: Value, clashes: list[Clash]) -> t
     others = [
         related(o, "is float32 here too") for o in first.wide.value.origins if o is not origin
     ]
-    ends += steps[:1] + others[:1] + meetings[1:2] + steps[1:3] + others[1:] + meetings[2:]
+    ends += steps[:1] + meetings[1:2] + others[:1] + steps[1:3] + others[1:] + meetings[2:]
     here = (flow.module.path, getattr(anchor, "lineno", 0))
     unique = {(end.path, end.line): end for end in reversed(ends)}
     return tuple(

@@ -9,6 +9,7 @@ from dtype_lint.analysis.values import (
     HALF,
     OPTIONAL,
     STORED,
+    UNBOUND,
     Dtype,
     Operand,
     Value,
@@ -33,11 +34,11 @@ def of_operand(operand: Operand, exact: bool = False) -> str | None:
     With `exact`, never look through a layer: under autocast its input has another dtype.
     """
     value, node, site = operand
-    if value.facts & STORED and value.framework in (TF, KERAS):
-        return None  # a Keras weight reports float32
     if is_plain(node) and is_tensor(value):
         while value.node is node and value.op == ops.MOVE and is_plain(value.nodes[0]):
             value, node = value.inputs[0], value.nodes[0]
+        if value.facts & STORED and value.framework in (TF, KERAS):
+            return None  # a Keras weight reports float32
         return f"{ast.unparse(node)}.dtype"
     return of_result(value, exact) if value.node is node and value.site is site else None
 
@@ -69,11 +70,15 @@ def holds_at(text: str, site: Site, excluded: Container[Value] = ()) -> bool:
     value = site.scope.get(text.removesuffix(".dtype"))
     if value is None or len(site.scope) >= LARGEST_SNAPSHOT or value in excluded:
         return False
-    return value.kind == HALF if isinstance(value, Dtype) else _is_usable(value)
+    return value.kind == HALF if isinstance(value, Dtype) else _is_usable(value, site)
 
 
-def _is_usable(value: Value) -> bool:
-    if value.dtype != HALF or value.facts & (OPTIONAL | STORED):
+def _is_usable(value: Value, site: Site) -> bool:
+    if value.dtype != HALF or value.facts & STORED:
+        return False
+    if any(user.site is site and user.api and "s" not in user.roles for user in value.users or ()):
+        return queries.is_floating(value)  # this very statement computes with it
+    if value.facts & (OPTIONAL | UNBOUND):
         return False
     # What a layer returns may be a tuple, and a parameter's type is only assumed.
     return value.op not in (ops.CALL, ops.ATTENTION) and queries.is_floating(value)
@@ -108,7 +113,11 @@ def in_scope(site: Site, excluded: Container[Value] = ()) -> str | None:
         and _is_tensor_for_sure(value)
     ]
     named.sort(key=lambda pair: -pair[1].evidence)
-    return next((f"{name}.dtype" for name, value in named if _is_usable(value)), None)
+    found = next((f"{name}.dtype" for name, value in named if _is_usable(value, site)), None)
+    has_property = instance and instance.cls.framework == TORCH and instance.cls.find("dtype")
+    return found or (
+        "self.dtype" if has_property and _receiver(site) and not site.frame.constructing else None
+    )
 
 
 def _is_tensor_for_sure(value: Value) -> bool:

@@ -42,7 +42,7 @@ def half_ops(flow: Flow, *kinds: str) -> Iterator[Value]:
     """Yield this file's operations of some kinds that run in half precision during a call."""
     for kind in kinds:
         for value in flow.ops.get(kind, ()):
-            if value.dtype == HALF and value.halves and not value.site.frame.constructing:
+            if value.dtype == HALF and value.halves and value.runs_in_half():
                 yield value
 
 

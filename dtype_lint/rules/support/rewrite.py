@@ -30,6 +30,12 @@ def required(text: str | None) -> str:
     return text
 
 
+def _is_spelt(node: ast.expr, dtype: str) -> bool:
+    return isinstance(node, ast.Attribute | ast.Constant) and ast.unparse(node) == dtype.replace(
+        '"', "'"
+    )
+
+
 def imported_names(flow: Flow) -> dict[str, str]:
     """Return this file's top-level name for each dotted name that it imports."""
     found: dict[str, str] = {}
@@ -49,12 +55,27 @@ class Rewrite:
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.edits: list[Edit] = []
+        self.edits: dict[object, Edit] = {}
         self.safe = True
 
     def add(self, edit: Edit) -> None:
-        if edit not in self.edits:
-            self.edits.append(edit)
+        """Add an edit, unless another context has already asked for one of its kind there."""
+        self.edits.setdefault(edit if isinstance(edit, Define) else (type(edit), edit.span), edit)
+
+    def try_ways(self, *ways: Callable[["Rewrite"], None]) -> bool:
+        """Take the edits of the first way that works."""
+        for way in ways:
+            trial = Rewrite(self.flow)
+            try:
+                way(trial)
+            except Unfixable:
+                continue
+            if trial.edits:
+                for edit in trial.edits.values():
+                    self.add(edit)
+                self.safe &= trial.safe
+                return True
+        return False
 
     def editable(self, node: ast.AST, site: Site) -> Span:
         """Return the span of an expression of this file that yields exactly one value."""
@@ -139,6 +160,8 @@ class Rewrite:
         return earlier[-1].lineno
 
     def cast(self, node: ast.AST, site: Site, framework: str, dtype: str) -> None:
+        if isinstance(node, ast.Call) and node.args and _is_spelt(node.args[-1], dtype):
+            raise Unfixable  # it has been cast to that already, so casting again would never end
         if framework == TORCH:
             self.wrap(node, site, "", f".to({dtype})")
         elif framework == JAX:
@@ -189,12 +212,7 @@ def top_level_line(flow: Flow, site: Site) -> int:
 
 def attempt(flow: Flow, summary: str, *ways: Callable[[Rewrite], None]) -> Fix | None:
     """Return the fix from the first way that works."""
-    for way in ways:
-        rewrite = Rewrite(flow)
-        try:
-            way(rewrite)
-        except Unfixable:
-            continue
-        if rewrite.edits:
-            return Fix(tuple(rewrite.edits), rewrite.safe, summary)
-    return None
+    rewrite = Rewrite(flow)
+    if not rewrite.try_ways(*ways):
+        return None
+    return Fix(tuple(rewrite.edits.values()), rewrite.safe, summary)
