@@ -66,7 +66,7 @@ def cost(sources: dict[str, str], flags: list[str], rounds: int) -> Cost:
             costs.append(measure(command, folder))
             # Giving up on a file, or on its fixes, would be quick too.
             if index == 0:
-                codes = {finding["code"] for finding in lint(".", cwd=folder)}
+                codes = {row["code"] for row in lint("--statistics", ".", cwd=folder)}
                 if "MXP901" in codes or ("MXP202" in codes) == bool(flags):
                     raise SystemExit(f"unexpected findings {sorted(codes)} after {flags}")
     return min(costs)

@@ -73,7 +73,7 @@ def _walk(top: str, finder: SettingsFinder) -> Iterator[str]:
         excludes = [each for each in settings.excludes if each not in lifted]
         for name, entry in entries.items():
             is_folder = entry.is_dir(follow_symlinks=False)
-            if name in _SKIPPED_FOLDERS or not (is_folder or name.endswith(_SUFFIXES)):
+            if name in _SKIPPED_FOLDERS or not (is_folder or name.lower().endswith(_SUFFIXES)):
                 continue
             if any(each.verdict(entry.path, is_folder) for each in excludes):
                 continue

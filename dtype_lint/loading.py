@@ -7,7 +7,7 @@ MAX_NOTEBOOK_BYTES = 200_000_000
 
 
 def is_notebook(path: str) -> bool:
-    return path.endswith(".ipynb")
+    return path.lower().endswith(".ipynb")
 
 
 def read_file(path: str) -> bytes:

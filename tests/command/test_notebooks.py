@@ -119,6 +119,6 @@ def test_other_languages_are_skipped_and_broken_notebooks_named(project):
 
 
 def test_noqa_can_be_added_in_a_cell(project):
-    path = project.write("n.ipynb", notebook(*CELLS))
+    path = project.write("N.IPYNB", notebook(*CELLS))
     assert project.findings("--add-noqa") == project.findings() == []
     assert f"{BAD}  # noqa: MXP202\n" in cell_sources(path.read_bytes())[2]
