@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from dtype_lint import rules
-from dtype_lint.analysis import analyse
+from dtype_lint.analysis import roots
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.modules import Project, mentions_framework
+from dtype_lint.analysis.modules import Module, Project, mentions_framework
 from dtype_lint.catalogue import NOT_CHECKED, RULES
 from dtype_lint.findings import Finding
 from dtype_lint.frameworks.api import BFLOAT16, FLOAT16
@@ -48,8 +48,10 @@ class Checker:
         halves = sum(_HALVES[name] for name in set(target_dtypes))
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        flow = Flow(Module(path, text, tree), self._project)
+        dependencies = flow.dependencies
         try:
-            flow = analyse(path, text, tree, self._project)
+            roots.run(flow)
             found = [
                 (code, hazard)
                 for code in RULES
@@ -58,11 +60,12 @@ class Checker:
             ]
         finally:
             sys.setrecursionlimit(limit)
+            flow.release()
             self._project.trim()
         lines = text.split("\n") if found and not text.isascii() else None
         findings = [_finding(code, hazard, path, lines) for code, hazard in found]
         findings.sort(key=lambda finding: (finding.line, finding.column, finding.code))
-        return Checked(findings, frozenset(flow.dependencies - {path}))
+        return Checked(findings, frozenset(dependencies - {path}))
 
     def forget(self, path: str) -> None:
         """Drop what is known of a file that has been rewritten."""

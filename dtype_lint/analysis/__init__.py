@@ -2,17 +2,11 @@
 
 import ast
 
-from dtype_lint.analysis import functions, roots
+from dtype_lint.analysis import functions
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.modules import Module, Project
 from dtype_lint.analysis.objects import Function
 from dtype_lint.analysis.values import BOOL, HALF, INT, SCALAR, WIDE
-
-
-def analyse(path: str, text: str, tree: ast.Module, project: Project) -> Flow:
-    flow = Flow(Module(path, text, tree), project)
-    roots.run(flow, text)
-    return flow
 
 
 def infer_returned_dtype(text: str, function: str) -> str:

@@ -54,21 +54,25 @@ _NO_ARGUMENTS = Arguments([], [], {})
 
 def evaluate(node: ast.Attribute, frame: Frame) -> Value:
     base = node.value
-    if type(base) is ast.Name and base.id == "self":
+    if type(base) is not ast.Name:
+        return read(expressions.evaluate(base, frame), node, frame)
+    if base.id == "self":
         local = frame.scope.get("self." + node.attr)
         if local is not None and local is not NONE:
             return local
-    return read(expressions.evaluate(base, frame), node, frame)
+    return read(frame.scope.get(base.id) or names.look_up(base.id, frame), node, frame)
 
 
 def read(base: Value, node: ast.Attribute, frame: Frame) -> Value:
     name = node.attr
+    if base is SETTING and not name.endswith(("dtype", "shape", "device")):
+        return base
     if base.dtype != OBJECT:
         return _of_tensor(base, node, frame)
     if isinstance(base, Library):
         return dtypes.library_value(base.child(name), node, frame.site)
     if isinstance(base, Instance):
-        return _of_instance(base, node, frame)
+        return base.attributes.get(name) or _of_instance(base, node, frame)
     if isinstance(base, Items):
         return containers.named(base, name) if base.names else NOTHING
     if isinstance(base, Package):

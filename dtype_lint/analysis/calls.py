@@ -51,7 +51,7 @@ from dtype_lint.analysis.values import (
     is_tensor,
 )
 from dtype_lint.frameworks import FUNCTIONS, METHODS, ops
-from dtype_lint.frameworks.api import JAX, PAIR, PYTHON, TF, TORCH, Api
+from dtype_lint.frameworks.api import JAX, NUMPY, PAIR, PYTHON, TF, TORCH, Api
 
 _MOVE = Api("to", TORCH, ops.MOVE)
 _NEAREST = Api("tensorflow.image.resize", TF, ops.RESAMPLE)
@@ -63,6 +63,10 @@ _SAME_LAYER = frozenset(
 )
 _SHORT_CONSTRUCTOR = 15  # lines
 _LONGEST_IMPORTED_HELPER = 120
+_RESHAPING = frozenset(
+    {"view", "reshape", "transpose", "permute", "unsqueeze", "expand", "expand_dims", "flatten"}
+)
+_RESHAPE = Api("reshape", "", ops.MOVE)
 _INDICES = Value(ops.RANK, INT)
 
 
@@ -71,6 +75,17 @@ def evaluate(node: ast.Call, frame: Frame) -> Value:
     if type(function) is not ast.Attribute:
         return call(expressions.evaluate(function, frame), _arguments(node, frame), node, frame)
     receiver = expressions.evaluate(function.value, frame)
+    # Reshaping is the commonest call of all, and its sizes and axes cannot matter.
+    if function.attr in _RESHAPING and (receiver.framework or type(receiver) is Library):
+        if receiver.dtype != OBJECT and receiver.framework != NUMPY:
+            return tensors.apply(_RESHAPE, (receiver,), (function.value,), "x", node, frame)
+        if (
+            isinstance(receiver, Library)
+            and node.args
+            and (api := receiver.child(function.attr).api)
+        ):
+            first = Arguments([expressions.evaluate(node.args[0], frame)], node.args, {})
+            return apply(api, first, node, frame)
     arguments = _arguments(node, frame)
     if receiver.dtype != OBJECT:
         return _tensor_method(receiver, function, arguments, node, frame)
@@ -118,7 +133,7 @@ def is_worth_following(callee: Function, arguments: Arguments) -> bool:
 
 
 def _arguments(node: ast.Call, frame: Frame) -> Arguments:
-    evaluate = expressions.evaluate
+    evaluate, scope = expressions.evaluate, frame.scope
     nodes: list[ast.expr] = []
     values, keywords, starred = [], {}, False
     for argument in node.args:
@@ -134,7 +149,8 @@ def _arguments(node: ast.Call, frame: Frame) -> Arguments:
             values.append(evaluate(argument, frame))
             nodes.append(argument)
     for keyword in node.keywords:
-        value = evaluate(keyword.value, frame)
+        source = keyword.value
+        value = (type(source) is ast.Name and scope.get(source.id)) or evaluate(source, frame)
         if keyword.arg:
             keywords[keyword.arg] = value, keyword.value
         else:

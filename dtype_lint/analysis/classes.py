@@ -41,11 +41,11 @@ def define(node: ast.ClassDef, frame: Frame, outer: Frame | None) -> Class:
     if node in flow.classes:
         return flow.classes[node]
     cls = flow.classes[node] = Class(node, module, outer)
-    cls.record = any(
-        "dataclass" in ast.unparse(each) for each in node.decorator_list[:2] if _is_short(each)
-    )
+    cls.record = any(map(_is_dataclass, node.decorator_list))
     unresolved = False
-    for base_node in () if cls.record and not cls.methods else node.bases:
+    for base_node in (
+        () if cls.record and not cls.methods.keys() - {"__post_init__"} else node.bases
+    ):
         base = names.evaluate_in(flow, module, base_node, outer)
         base = base.options[0] if isinstance(base, Choice) else base
         if isinstance(base, Class):
@@ -64,8 +64,9 @@ def define(node: ast.ClassDef, frame: Frame, outer: Frame | None) -> Class:
     return cls
 
 
-def _is_short(decorator: ast.expr) -> bool:
-    return not (isinstance(decorator, ast.Call) and decorator.args)
+def _is_dataclass(decorator: ast.expr) -> bool:
+    named = getattr(decorator, "func", decorator)
+    return "dataclass" in (getattr(named, "id", None), getattr(named, "attr", None))
 
 
 def _framework_of(base: Library) -> str:

@@ -22,6 +22,7 @@ from dtype_lint.analysis.values import (
     EXPECTED,
     FALSE,
     INT,
+    INTEGRAL,
     NONE,
     NOTHING,
     OBJECT,
@@ -59,12 +60,18 @@ _NEGATE = Api("-", "", ops.NEGATE)
 _INVERT = Api("~", "", ops.LOGICAL)
 _COMPARE = Api("<", "", ops.COMPARE, result=BOOLEAN)
 INDEX = Api("[]", "", ops.MOVE)
+_SMALL_INTEGERS = [Value(ops.LITERAL, SCALAR, facts=INTEGRAL, const=float(n)) for n in range(16)]
+_MINUS_ONE = Value(ops.LITERAL, SCALAR, facts=INTEGRAL, const=-1.0)
 _MOST_ITEMS = 200
 
 
 def evaluate(node: ast.expr, frame: Frame) -> Value:
     if type(node) is ast.Name:
         return frame.scope.get(node.id) or names.look_up(node.id, frame)
+    if type(node) is ast.Attribute:
+        return attributes.evaluate(node, frame)
+    if type(node) is ast.Call:
+        return calls.evaluate(node, frame)
     return _HANDLERS.get(type(node), _unsupported)(node, frame)
 
 
@@ -76,6 +83,8 @@ def _constant(node: ast.Constant, frame: Frame) -> Value:
     value = node.value
     if value is None:
         return NONE
+    if type(value) is int and value < len(_SMALL_INTEGERS):
+        return _SMALL_INTEGERS[value]
     if type(value) is int or type(value) is float:
         return scalars.literal(value, node, frame.site)
     if type(value) is str:
@@ -113,6 +122,8 @@ def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
     if kind is ast.UAdd:
         return value
     if value.dtype == SCALAR and kind is ast.USub:
+        if value is _SMALL_INTEGERS[1]:
+            return _MINUS_ONE
         return scalars.compute(ops.NEGATE, (value,), node, frame.site)
     if not is_tensor(value):
         return NOTHING
@@ -140,6 +151,8 @@ def truth(test: Value) -> tuple[int, int]:
 
 
 def _compare(node: ast.Compare, frame: Frame) -> Value:
+    if type(node.comparators[0]) is ast.Constant and node.comparators[0].value is None:
+        return OTHER
     left, right = evaluate(node.left, frame), evaluate(node.comparators[0], frame)
     if left.dtype == OBJECT or right.dtype == OBJECT:
         return dtypes.compare(left, node.ops[0], right) or OTHER
@@ -178,7 +191,7 @@ def _subscript(node: ast.Subscript, frame: Frame) -> Value:
         return containers.element(value, frame)
     if not is_tensor(value):
         return value
-    index = evaluate(node.slice, frame)
+    index = OTHER if type(node.slice) in (ast.Tuple, ast.Slice) else evaluate(node.slice, frame)
     if isinstance(index, Text) and (
         value.evidence < EXPECTED or role_of(index.text) not in ("", "activation")
     ):
@@ -241,8 +254,6 @@ def _inner(node: ast.Await | ast.Yield | ast.Starred, frame: Frame) -> Value:
 
 _HANDLERS: dict[type, Callable[[Any, Frame], Value]] = {
     ast.Constant: _constant,
-    ast.Attribute: lambda node, frame: attributes.evaluate(node, frame),
-    ast.Call: lambda node, frame: calls.evaluate(node, frame),
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,
     ast.BoolOp: _boolean,

@@ -55,17 +55,30 @@ class Flow:
         self.contexts: defaultdict[ast.AST, int] = defaultdict(int)
         self.active: set[ast.AST] = set()
         self.active_layers: set[Value] = set()
-        self.used: list[Value] = []
+        self.cyclic: list[Value] = []
+        self.frames: list[Frame] = []
+
+    def release(self) -> None:
+        """Break the graph's cycles. Finding them would cost the collector twice the parse."""
+        for value in self.cyclic:
+            value.users, value.origins, value.data = None, (), None
+        for frame in self.frames:
+            for parameter in frame.parameters:
+                parameter.inputs, parameter.data = (), None
+            for scope in frame.shared_scopes:
+                scope.clear()
+            vars(frame).clear()
+        for held in (
+            *self.instances.values(),
+            *self.first_instances.values(),
+            *self.classes.values(),
+        ):
+            vars(held).clear()
+        vars(self).clear()
 
 
 class Frame:
     """One function, run for one kind of arguments."""
-
-    __slots__ = (
-        "autocast", "caller", "closures", "constructing", "evidence", "flow", "foreign_depth",
-        "framework", "halves", "instance", "loops", "module", "node", "outer", "owner",
-        "parameters", "result", "returns", "scope", "site",
-    )  # fmt: skip
 
     def __init__(self, flow: Flow, module: Module, node: ast.AST) -> None:
         self.flow, self.module, self.node = flow, module, node
@@ -84,7 +97,9 @@ class Frame:
         self.returns: list[Operand] = []
         self.closures: list[Value] = []
         self.result: Value | None = None
+        self.shared_scopes: list[Scope] = []
         self.site = Site(self, node)
+        flow.frames.append(self)
 
     def begin(self, statement: ast.AST) -> None:
         self.site = Site(self, statement)
@@ -92,6 +107,8 @@ class Frame:
     def bind(self, name: str, value: Value) -> None:
         if len(self.scope) < LARGEST_SNAPSHOT:
             self.scope = self.scope.copy()
+        elif not self.shared_scopes or self.shared_scopes[-1] is not self.scope:
+            self.shared_scopes.append(self.scope)
         self.scope[name] = value
 
 

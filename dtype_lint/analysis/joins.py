@@ -176,7 +176,7 @@ def join_scopes(
     for name, value in b.items():
         if merged[name] is not value:
             merged[name] = join(merged[name], value, site, a_halves, b_halves)
-    for name in a.keys() ^ b.keys():
+    for name in a.keys() ^ b.keys() if not len(merged) == len(a) == len(b) else ():
         value = merged[name]
         if value.dtype == HALF and not value.facts & UNBOUND:
             # Bound on one path only, so a fix must not take its dtype from this name.

@@ -8,12 +8,53 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dtype_lint import sources
-from dtype_lint.frameworks import PACKAGES
+from dtype_lint.frameworks import FUNCTIONS, LAYERS, METHODS, PACKAGES, ops
 from dtype_lint.frameworks.api import KERAS, TF
 
 # Imported trees are kept up to this much source. A tree takes about 25 times its text.
-KEPT_CHARACTERS = 1_500_000
+KEPT_CHARACTERS = 2_200_000
 _FRAMEWORK_WORDS = ("torch", "tensorflow", "keras", "jax", "flax", " tf.")
+_IMPORT = re.compile(
+    r"import(?: [\w., *]*?| \([^)]*?)\b(?:torch|tensorflow|tf|tf_keras|keras|jax|jnp|flax|nn|\*)\b"
+    r"|from (?:torch|tensorflow|tf_keras|keras|jax|flax)|import (?:torch|keras)"
+)
+# The operations that start a hazard or are one. Code with none of them only passes values on.
+_SHORT_NAMES = frozenset(
+    name.rpartition(".")[2]
+    for table in (FUNCTIONS, LAYERS, *METHODS.values())
+    for name, api in table.items()
+    if api.op not in (ops.MOVE, ops.CALL, ops.LOGICAL, ops.RANK)
+)
+_CHILDREN: dict[type, tuple[str, ...]] = {
+    ast.Call: ("func", "args", "keywords"),
+    ast.keyword: ("value",),
+    ast.Tuple: ("elts",),
+    ast.List: ("elts",),
+    ast.Dict: ("values",),
+    ast.ListComp: ("elt",),
+    ast.GeneratorExp: ("elt",),
+    ast.UnaryOp: ("operand",),
+    ast.Try: ("body", "orelse"),
+    **dict.fromkeys((ast.If, ast.IfExp, ast.For, ast.While), ("body", "orelse")),
+    **dict.fromkeys(
+        (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.With, ast.Lambda), ("body",)
+    ),
+    ast.Match: ("cases",),
+    ast.match_case: ("body",),
+    **dict.fromkeys(
+        (
+            ast.Assign,
+            ast.AnnAssign,
+            ast.Return,
+            ast.Expr,
+            ast.Attribute,
+            ast.Subscript,
+            ast.DictComp,
+            ast.Yield,
+        ),
+        ("value",),
+    ),
+}
 _MAKER = re.compile(
     r"(?:zeros|ones|full|fill|range|linspace|eye|randn?|uniform|normal|tensor|constant|array|cast"
     r"|finfo|float|_weight|_buffer|Variable|Parameter|\.param)\(|nn\.[A-Z]|layers\.[A-Z]"
@@ -31,7 +72,10 @@ class Binding(NamedTuple):
 
 
 def mentions_framework(text: str) -> bool:
-    return any(word in text for word in _FRAMEWORK_WORDS)
+    """Tell whether a file imports a framework, perhaps through its project, or defines a layer."""
+    if not any(word in text for word in _FRAMEWORK_WORDS):
+        return False
+    return "def forward(" in text or "def call(" in text or bool(_IMPORT.search(text))
 
 
 class Module:
@@ -41,7 +85,6 @@ class Module:
         self.path, self.tree, self.text, self.size = path, tree, text, len(text)
         self._lines: list[str] = []
         self._makers: dict[ast.AST, bool] = {}
-        self.computes = mentions_framework(text)
         self.bindings: dict[str, list[Binding]] = {}
         self.star_imports: list[ast.ImportFrom] = []
         self.frameworks: set[str] = set()
@@ -55,6 +98,25 @@ class Module:
         if function not in self._makers:
             self._makers[function] = bool(_MAKER.search(self._body(function)))
         return self._makers[function]
+
+    def computes_in(self, definition: ast.stmt | ast.expr) -> bool:
+        """Tell whether a definition has arithmetic, or calls a framework or a tensor method."""
+        queue: list[ast.AST] = [definition]
+        for node in queue:
+            kind = type(node)
+            if kind is ast.BinOp or kind is ast.AugAssign:
+                return True
+            if isinstance(node, ast.Call):
+                name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+                if name in _SHORT_NAMES or (name in self.bindings and type(node.func) is ast.Name):
+                    return True
+            for field in _CHILDREN.get(kind, ()):
+                child = getattr(node, field)
+                if type(child) is list:
+                    queue += child
+                elif child is not None:
+                    queue.append(child)
+        return False
 
     def reads_data(self, function: ast.stmt | ast.expr) -> bool:
         """Tell whether a function belongs to a TensorFlow input pipeline."""

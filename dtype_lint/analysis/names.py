@@ -20,7 +20,9 @@ def look_up(name: str, frame: Frame) -> Value:
         if name in outer.scope:
             return outer.scope[name]
         outer = outer.outer
-    return global_value(frame.flow, frame.module, name) or _BUILTINS.child(name)
+    flow, module = frame.flow, frame.module
+    known = flow.globals.get((module.path, name))
+    return known or global_value(flow, module, name) or _BUILTINS.child(name)
 
 
 def global_value(flow: Flow, module: Module, name: str) -> Value | None:

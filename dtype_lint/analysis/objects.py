@@ -39,8 +39,6 @@ class Arguments(NamedTuple):
 class Library(Object):
     """A dotted name outside the project. `keras` is 2 or 3 where the import tells which."""
 
-    __slots__ = ("children", "keras", "layer", "name")
-
     def __init__(self, name: str, keras: int = 0) -> None:
         super().__init__()
         self.name, self.keras = name, keras
@@ -68,16 +66,12 @@ def library(dotted: str) -> Library:
 class Package(Object):
     """A module or package of the project, by its path without extension."""
 
-    __slots__ = ("stem",)
-
     def __init__(self, stem: str) -> None:
         super().__init__()
         self.stem = stem
 
 
 class Function(Object):
-    __slots__ = ("definition", "module", "outer", "owner", "receiver")
-
     def __init__(
         self,
         definition: FunctionNode,
@@ -92,8 +86,6 @@ class Function(Object):
 
 
 class Partial(Object):
-    __slots__ = ("arguments", "function")
-
     def __init__(self, function: Value, arguments: Arguments) -> None:
         super().__init__()
         self.function, self.arguments = function, arguments
@@ -101,8 +93,6 @@ class Partial(Object):
 
 class Class(Object):
     """A class of the project. `framework` is set when its instances are layers."""
-
-    __slots__ = ("definition", "fields", "keras", "lineage", "methods", "module", "outer", "record")
 
     def __init__(self, definition: ast.ClassDef, module: Module, outer: Frame | None) -> None:
         super().__init__()
@@ -136,8 +126,6 @@ class Class(Object):
 class Instance(Object):
     """An object of a project class. Its constructor runs when it is first needed."""
 
-    __slots__ = ("arguments", "attributes", "built", "cls", "pinned")
-
     def __init__(self, cls: Class, arguments: Arguments | None) -> None:
         super().__init__()
         self.cls, self.arguments = cls, arguments
@@ -147,8 +135,6 @@ class Instance(Object):
 
 
 class Super(Object):
-    __slots__ = ("instance", "owner")
-
     def __init__(self, instance: Instance, owner: Class) -> None:
         super().__init__()
         self.instance, self.owner = instance, owner
@@ -156,8 +142,6 @@ class Super(Object):
 
 class Layer(Object):
     """One of a framework's own layers. A container has `children` and no `api`."""
-
-    __slots__ = ("children", "given", "options")
 
     def __init__(self, api: Api | None, options: Arguments, given: Dtype | None = None) -> None:
         super().__init__()

@@ -13,27 +13,31 @@ from dtype_lint.analysis.objects import Class, Function, Instance
 _ENTRY = re.compile(r"def (?:forward|call)\(")
 
 
-def run(flow: Flow, text: str) -> None:
-    module = flow.module
+def run(flow: Flow) -> None:
+    module, text = flow.module, flow.module.text
     top = Frame(flow, module, module.tree)
     # A conversion script or a tokenizer imports whole models, and runs none in half precision.
     flow.follows_imports = not file_is_float32_setting(module.path) or bool(_ENTRY.search(text))
     bound = [each.statement for bindings in module.bindings.values() for each in bindings]
     bound.sort(key=lambda node: -node.lineno)  # a model is usually defined after its parts
-    defined = [classes.define(node, top, None) for node in bound if isinstance(node, ast.ClassDef)]
+    defined = [
+        classes.define(node, top, None)
+        for node in bound
+        if isinstance(node, ast.ClassDef) and (_has_entry(node) or module.computes_in(node))
+    ]
     for cls in defined:
         _run_layer(cls, top)
     rest = [method for cls in defined for method in _methods(cls, flow)]
     rest += [
         Function(n, module) for n in bound if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)
     ]
-    rest = [function for function in rest if not flow.contexts.get(function.definition)]
+    rest = [each for each in rest if not flow.contexts.get(each.definition) and _can_matter(each)]
     mentions = _mentions([getattr(function.definition, "name", "") for function in rest], text)
     rest.sort(key=lambda function: mentions[getattr(function.definition, "name", "")] > 1)
     for function in rest:
         _run_unvisited(function, top)
     # Last, because a script's float32 example inputs say nothing about the model's real ones.
-    statements.execute(module.tree.body, top)
+    statements.execute([node for node in module.tree.body if _is_script(node)], top)
     defer(top)
     while flow.pending:
         closure = flow.pending.pop()
@@ -42,6 +46,25 @@ def run(flow: Flow, text: str) -> None:
             flow.pending += _methods(closure, flow)
         elif isinstance(closure, Function):
             _run_unvisited(closure, top)
+
+
+def _is_script(node: ast.stmt) -> bool:
+    skipped = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+    return not isinstance(node, skipped) and not isinstance(
+        getattr(node, "value", None), ast.Dict | ast.List | ast.Constant
+    )
+
+
+def _has_entry(node: ast.ClassDef) -> bool:
+    return any(getattr(each, "name", "") in functions.ENTRY_POINTS for each in node.body)
+
+
+def _can_matter(function: Function) -> bool:
+    """Tell from its text whether a function that no layer calls could hold a hazard."""
+    module, definition = function.module, function.definition
+    if file_is_float32_setting(module.path) and not (function.owner and function.owner.framework):
+        return module.makes_tensors(definition) and module.computes_in(definition)
+    return module.computes_in(definition)
 
 
 def defer(frame: Frame) -> None:

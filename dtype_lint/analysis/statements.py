@@ -15,6 +15,7 @@ from dtype_lint.analysis.values import (
     NOTHING,
     OBJECT,
     SCALAR,
+    SETTING,
     WEAK,
     WIDE,
     Clash,
@@ -26,7 +27,7 @@ from dtype_lint.analysis.values import (
     is_tensor,
 )
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import FIRST, REFUSES, TF, TORCH, Api
+from dtype_lint.frameworks.api import BOTH, FIRST, REFUSES, TF, TORCH, Api
 
 _FILL = Api("[]=", "", ops.FILL, result=FIRST, in_place=True)
 _COPY = Api("[]=", "", ops.WRITE, result=FIRST, in_place=True)
@@ -52,7 +53,10 @@ def _assignment(node: ast.Assign | ast.AnnAssign, frame: Frame) -> None:
     if node.value is not None:
         value = expressions.evaluate(node.value, frame)
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-            assign(target, value, frame, node.value)
+            if type(target) is not ast.Name:
+                assign(target, value, frame, node.value)
+            elif frame.scope.get(target.id) is not value:
+                frame.bind(target.id, value)
 
 
 def _augmented(node: ast.AugAssign, frame: Frame) -> None:
@@ -68,7 +72,7 @@ def assign(target: ast.expr, value: Value, frame: Frame, source: ast.expr | None
         owner = expressions.evaluate(target.value, frame)
         if isinstance(owner, Instance):
             owner.attributes[target.attr] = value
-            if isinstance(target.value, ast.Name) and target.value.id == "self":
+            if value is not SETTING and getattr(target.value, "id", "") == "self":
                 frame.bind("self." + target.attr, value)
     elif isinstance(target, ast.Tuple | ast.List):
         _unpack(target.elts, value, frame)
@@ -137,6 +141,8 @@ def _if(node: ast.If, frame: Frame) -> bool:
     if isinstance(test, Guard) and frame.module is frame.flow.module:
         frame.flow.branches.append(Branch(test, node, site))
     ends = []
+    if true == false == BOTH and not node.orelse and type(node.body[0]) is ast.Raise:
+        return True
     for body, live in ((node.body, true & halves), (node.orelse, false & halves)):
         frame.scope, frame.halves = _forked(before) if body else before, live
         # A branch that only float32 takes is run too, for what it casts, and then dropped.

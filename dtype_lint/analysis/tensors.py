@@ -35,6 +35,7 @@ from dtype_lint.analysis.values import (
     Dtype,
     Text,
     Value,
+    is_tensor,
 )
 from dtype_lint.frameworks import api as table
 from dtype_lint.frameworks import ops
@@ -62,6 +63,15 @@ def apply(
     dtype: Dtype | None = None,
 ) -> Value:
     """Return the result of an operation, and record it in the frame's flow."""
+    if (
+        api.op == ops.MOVE
+        and len(inputs) == 1
+        and dtype is None
+        and is_tensor(inputs[0])
+        and api.result == table.SAME
+        and api.framework != table.NUMPY
+    ):
+        return _moved(api, inputs[0], nodes, node, frame)
     site, flow = frame.site, frame.flow
     result = Value(api.op, UNKNOWN, node, site)
     result.inputs, result.nodes, result.roles, result.api = inputs, nodes, roles, api
@@ -99,6 +109,23 @@ def apply(
         result.facts &= ~WEAK
     if frame.module is flow.module:
         flow.ops[result.op].append(result)
+    return result
+
+
+def _moved(
+    api: Api, source: Value, nodes: Sequence[ast.expr], node: ast.expr, frame: Frame
+) -> Value:
+    """The quick way for the half of all operations that only rearrange one tensor."""
+    site, framework = frame.site, api.framework or source.framework or frame.framework
+    kept = INHERITED if framework == TORCH and _adds_dimensions(api) else INHERITED | WEAK
+    dtype = WIDE if source.dtype == NUMPY and framework != table.NUMPY else source.dtype
+    result = Value(ops.MOVE, dtype, node, site, source.facts & kept, source.const)
+    result.inputs, result.nodes, result.roles, result.api = (source,), nodes, "x", api
+    result.origins, result.evidence, result.framework = source.origins, source.evidence, framework
+    result.halves = site.halves & source.halves
+    if frame.constructing and source.facts & STORED and framework != TORCH and dtype == HALF:
+        result.dtype = OPAQUE  # Keras weights are cast only during a call
+    source.used_by(result)
     return result
 
 
@@ -196,6 +223,7 @@ def _is_weak(value: Value, framework: str) -> bool:
 def take_default(result: Value) -> None:
     result.dtype = NUMPY if result.framework == table.NUMPY else WIDE
     result.origins = (result,)
+    result.site.frame.flow.cyclic.append(result)
     result.facts &= ~MAYBE
     if result.framework == TORCH and _is_zero_dimensional(result):
         result.facts |= WEAK

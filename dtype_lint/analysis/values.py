@@ -66,10 +66,23 @@ class Operand(NamedTuple):
 class Value:
     """The result of one operation in one calling context."""
 
-    __slots__ = (
-        "api", "const", "data", "dtype", "evidence", "facts", "framework", "halves", "inputs",
-        "node", "nodes", "op", "origins", "roles", "site", "users",
-    )  # fmt: skip
+    # Defaults live on the class, because most values never change them and making one is hot.
+    op = ops.OBJECT
+    dtype = OBJECT
+    node: ast.expr = None  # type: ignore[assignment]
+    site: Site = None  # type: ignore[assignment]
+    facts = 0
+    const: float | None = None
+    inputs: Sequence[Value] = ()
+    nodes: Sequence[ast.expr] = ()  # the expressions of the inputs
+    roles = ""  # a signature letter for each input
+    users: list[Value] | None = None
+    origins: tuple[Value, ...] = ()  # where its float32 came from
+    halves = BOTH  # the half types for which all this holds
+    evidence = DOUBTFUL
+    framework = ""
+    api: Api | None = None
+    data: Any = None
 
     def __init__(
         self,
@@ -80,19 +93,12 @@ class Value:
         facts: int = 0,
         const: float | None = None,
     ) -> None:
-        self.op, self.dtype, self.facts, self.const = op, dtype, facts, const
-        self.node: ast.expr = node
-        self.site: Site = site
-        self.inputs: Sequence[Value] = ()
-        self.nodes: Sequence[ast.expr] = ()  # the expressions of the inputs
-        self.roles = ""  # a signature letter for each input
-        self.users: list[Value] | None = None
-        self.origins: tuple[Value, ...] = ()  # where its float32 came from
-        self.halves = BOTH  # the half types for which all this holds
-        self.evidence = DOUBTFUL
-        self.framework = ""
-        self.api: Api | None = None
-        self.data: Any = None
+        self.op = op
+        self.dtype = dtype
+        self.node = node
+        self.site = site
+        self.facts = facts
+        self.const = const
 
     def input(self, role: str) -> Value | None:
         index = self.roles.find(role)
@@ -110,7 +116,7 @@ class Value:
             return
         if self.users is None:
             self.users = [user]
-            self.site.frame.flow.used.append(self)
+            self.site.frame.flow.cyclic.append(self)
         else:
             self.users.append(user)
 
@@ -127,51 +133,41 @@ class Value:
 class Object(Value):
     """Anything that is neither a tensor nor a number."""
 
-    __slots__ = ()
-
     def __init__(self) -> None:
-        super().__init__(ops.OBJECT, OBJECT)
+        self.dtype = OBJECT
 
 
 class Text(Object):
-    __slots__ = ("text",)
-
     def __init__(self, text: str) -> None:
-        super().__init__()
+        self.dtype = OBJECT
         self.text = text
 
 
 class Items(Object):
     """A tuple, list, dict or record: known leading items, then any number like `rest`."""
 
-    __slots__ = ("items", "names", "rest")
-
     def __init__(
         self, items: list[Value], rest: Value | None = None, names: Sequence[str] = ()
     ) -> None:
-        super().__init__()
+        self.dtype = OBJECT
         self.items, self.rest, self.names = items, rest, names
 
 
 class Choice(Object):
     """One of several callables."""
 
-    __slots__ = ("options",)
-
     def __init__(self, options: list[Value]) -> None:
-        super().__init__()
+        self.dtype = OBJECT
         self.options = options
 
 
 class Dtype(Object):
     """A dtype. `of` is the tensor that it was read from; a literal has `literal` set."""
 
-    __slots__ = ("kind", "literal", "of")
-
     def __init__(
         self, kind: str, of: Value | None = None, literal: bool = False, halves: int = BOTH
     ) -> None:
-        super().__init__()
+        self.dtype = OBJECT
         self.kind, self.of, self.literal, self.halves = kind, of, literal, halves
         self.evidence = of.evidence if of else ESTABLISHED
 
@@ -179,20 +175,16 @@ class Dtype(Object):
 class Limits(Object):
     """What `finfo` returns."""
 
-    __slots__ = ("of",)
-
     def __init__(self, of: Dtype) -> None:
-        super().__init__()
+        self.dtype = OBJECT
         self.of = of
 
 
 class Guard(Object):
     """A test of a dtype: the half types for which it can be true, and can be false."""
 
-    __slots__ = ("false", "named", "true")
-
     def __init__(self, true: int, false: int, named: int = 0) -> None:
-        super().__init__()
+        self.dtype = OBJECT
         self.true, self.false, self.named = true, false, named
 
 

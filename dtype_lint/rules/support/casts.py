@@ -79,7 +79,7 @@ def at_origins(rewrite: Rewrite, clashes: list[Clash]) -> None:
     )
     if not all(map(_is_exact, origins)):
         raise Unfixable
-    meetings = promotions_by_op(rewrite.flow) | {clash.op: clash for clash in clashes}
+    meetings = promotions_by_op(rewrite.flow) | {clash.op: clash for clash in rewrite.flow.clashes}
     for origin in {origin.node: origin for origin in origins}.values():
         _retype(rewrite, origin, _partners(origin, meetings))
 
@@ -117,7 +117,11 @@ def _partners(origin: Value, meetings: dict[Value, Clash]) -> list[Operand]:
                 raise Unfixable
             if user in meetings:
                 partners += filter(None, [meetings[user].half])
-            elif user.facts & UPCAST or user.op == ops.COMPARE or user.dtype in (INT, BOOL):
+            elif (
+                user.facts & UPCAST
+                or user.op in (ops.COMPARE, ops.CAST)
+                or user.dtype in (INT, BOOL)
+            ):
                 continue  # it has met half precision already, or only its truth is used
             elif user.op == ops.JOIN and any(each in meetings for each in user.inputs):
                 continue  # a buffer that a loop fills with half-precision values

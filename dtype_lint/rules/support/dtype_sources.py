@@ -4,6 +4,7 @@ import ast
 from collections.abc import Container
 
 from dtype_lint.analysis import queries
+from dtype_lint.analysis.assumptions import role_of
 from dtype_lint.analysis.frames import LARGEST_SNAPSHOT, Frame, Site
 from dtype_lint.analysis.values import (
     HALF,
@@ -109,6 +110,7 @@ def in_scope(site: Site, excluded: Container[Value] = ()) -> str | None:
         for name, value in site.scope.items()
         if value.dtype == HALF
         and "." not in name
+        and role_of(name) != "mask"
         and value not in excluded
         and _is_tensor_for_sure(value)
     ]

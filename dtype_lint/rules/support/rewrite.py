@@ -30,10 +30,15 @@ def required(text: str | None) -> str:
     return text
 
 
-def _is_spelt(node: ast.expr, dtype: str) -> bool:
-    return isinstance(node, ast.Attribute | ast.Constant) and ast.unparse(node) == dtype.replace(
-        '"', "'"
-    )
+def _is_cast_to_a_dtype(node: ast.AST, dtype: str) -> bool:
+    """Recognise `y.to(x.dtype)` and its relatives, as a fix writes them."""
+    if not (isinstance(node, ast.Call) and node.args):
+        return False
+    name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+    target = ast.unparse(node.args[-1]) if isinstance(node.args[-1], ast.Attribute) else ""
+    # In Keras `self.dtype` is float32, and is what a fix has to undo.
+    adaptive = target.endswith("dtype") and (target != "self.dtype" or dtype == target)
+    return name in ("to", "astype", "cast") and adaptive
 
 
 def imported_names(flow: Flow) -> dict[str, str]:
@@ -160,8 +165,8 @@ class Rewrite:
         return earlier[-1].lineno
 
     def cast(self, node: ast.AST, site: Site, framework: str, dtype: str) -> None:
-        if isinstance(node, ast.Call) and node.args and _is_spelt(node.args[-1], dtype):
-            raise Unfixable  # it has been cast to that already, so casting again would never end
+        if dtype.endswith("dtype") and _is_cast_to_a_dtype(node, dtype):
+            raise Unfixable  # callers disagree about it, so casting again would never end
         if framework == TORCH:
             self.wrap(node, site, "", f".to({dtype})")
         elif framework == JAX:
