@@ -148,7 +148,7 @@ def _kind(value: Any) -> Kind:
     if arrays.is_tensor(value):
         name = _computing_dtype(value)
         return Kind.HALF if name in HALVES else Kind.WIDE if name in _WIDE else Kind.OTHER
-    if isinstance(value, str | type) or "dtype" in type(value).__name__.lower():
+    if isinstance(value, str | type | np.dtype) or "dtype" in type(value).__name__.lower():
         name = dtype_name(value)
         return (
             Kind.HALF_DTYPE if name in HALVES else Kind.WIDE_DTYPE if name in _WIDE else Kind.OTHER

@@ -65,6 +65,7 @@ def _in(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
     if facts.result.verdict == "non-finite" or any(facts.seen(each).broke for each in broken):
         for operation in broken[:2]:
             yield rewrites.clamp(facts, operation)
+        yield rewrites.clamp_in_place_update(facts, statement)
     for call in layers:
         yield rewrites.widen_operation(facts, call)
 

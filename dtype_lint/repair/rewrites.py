@@ -281,6 +281,17 @@ def widen_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
     return step(value, dialect, [edit], f"Update `{name}` in float32.")
 
 
+def clamp_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
+    node, value = statement.node, statement.value
+    if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Name) or not value:
+        return []
+    dialect, name = dialect_of(facts, value), node.target.id
+    wrap = dialect.clamp(value.span, f"{name}.dtype")
+    edit = InsertAfter(statement.span, f"{name} = {wrap.prefix}{name}{wrap.suffix}")
+    sentence = f"Clamp `{name}` to the range of its dtype, so that it saturates."
+    return step(value, dialect, [edit], sentence, may_change_float32=True)
+
+
 def set_keyword(call: Expression, name: str, text: str) -> Edit:
     assert isinstance(call.node, ast.Call)
     given = next((each.value for each in call.node.keywords if each.arg == name), None)
