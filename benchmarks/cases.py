@@ -40,12 +40,13 @@ RULES = {
     "exp-overflow": "MXP303",
     "sum-overflow": "MXP304",
     "qk-overflow": "MXP305",
+    "softmax-in-half": "MXP306",
     "eps-underflow": "MXP401",
     "one-minus-eps": "MXP401",
     "half-positions": "MXP402",
     "undone-by-autocast": "MXP403",
 }
-OPT_IN = {"MXP104", "MXP304", "MXP305"}
+OPT_IN = {"MXP104", "MXP304", "MXP305", "MXP306"}
 CORE = {"MXP101", "MXP102", "MXP103", "MXP201", "MXP202", "MXP203", "MXP301"}
 
 

@@ -1,0 +1,339 @@
+"""Small programs whose findings are marked inline. Every unmarked line is a negative test."""
+
+import ast
+import re
+from textwrap import dedent
+
+import pytest
+
+from dtype_lint.catalogue import RULES
+from dtype_lint.checker import Checker
+
+TORCH = "import math\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+TF = "import tensorflow as tf\nimport tf_keras as keras\n"
+JAX = "import flax.linen as nn\nimport jax\nimport jax.numpy as jnp\n"
+HALVES = ["float16", "bfloat16"]
+
+
+def check(path, halves=HALVES):
+    text = path.read_text()
+    return Checker().check(str(path), text, ast.parse(text), RULES, halves)
+
+
+def reported(path, halves=HALVES):
+    return {(f.line, f.code) for f in check(path, halves).findings if f.level != "note"}
+
+
+def marked(path):
+    lines = enumerate(path.read_text().splitlines(), 1)
+    return {(number, code) for number, line in lines for code in re.findall(r"# (MXP\d+)", line)}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+PROGRAMS = {
+    "shadowed alias": TF
+    + dedent("""
+        def pad(tf, x, keep):
+            return tf.where(keep, 0.0, x)
+        def clear(x, keep):
+            return tf.where(keep, 0.0, x)  # MXP103
+    """),
+    "import inside a function": dedent("""
+        def hide(scores, mask):
+            import torch as th
+            return th.masked_fill(scores, mask, -1e9)  # MXP202
+    """),
+    "caller explains a parameter": TORCH
+    + dedent("""
+        def attend(scores, mask):
+            return hide(scores.float(), mask).softmax(-1).to(scores.dtype)
+        def hide(scores, mask):
+            return scores.masked_fill(mask, -1e9)
+    """),
+    "constant through a constructor": TORCH
+    + dedent("""
+        class Pool(nn.Module):
+            def __init__(self, fill=-1e4):
+                super().__init__()
+                self.fill = fill
+            def forward(self, x, mask):
+                return x.masked_fill(mask, self.fill)  # MXP202
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.pool = Pool(fill=-2 ** 32 + 1)
+            def forward(self, x, mask):
+                return self.pool(x, mask)
+    """),
+    "guarded by an early return": TORCH
+    + dedent("""
+        def hide(scores, mask):
+            if scores.dtype == torch.float16:
+                return scores.masked_fill(mask, -1e4)
+            return scores.masked_fill(mask, -1e9)
+    """),
+    "limit chosen by a helper": TORCH
+    + dedent("""
+        def lowest(dtype):
+            return -6e4 if dtype is torch.float16 else -1e20
+        def hide(scores, mask):
+            return scores.masked_fill(mask, lowest(scores.dtype))
+    """),
+    "upcast and cast back under one flag": TORCH
+    + dedent("""
+        class Attention(nn.Module):
+            def forward(self, scores, value):
+                dtype = scores.dtype
+                if self.upcast:
+                    scores = scores.float()
+                weights = scores.softmax(-1)
+                if self.upcast:
+                    weights = weights.to(dtype)
+                return weights @ value
+    """),
+    "float32 only on the other path": TF
+    + dedent("""
+        class Block(keras.layers.Layer):
+            def build(self, shape):
+                self.dense = keras.layers.Dense(4)
+            def call(self, x):
+                if self.wide:
+                    x = tf.cast(x, tf.float32)
+                if not self.wide:
+                    return x + self.dense(x)
+                return x
+    """),
+    "widened at the end of a loop": TORCH
+    + dedent("""
+        class Stack(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+            def forward(self, x):
+                for layer in self.layers:
+                    x = layer(x) + torch.randn(x.shape)  # MXP102
+                return x
+    """),
+    "sum that starts from a scalar tensor": TORCH
+    + dedent("""
+        class Mix(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.inner, self.outer = nn.Linear(4, 4), nn.Linear(4, 4)
+            def forward(self, x):
+                total = torch.tensor(0.0)
+                for part in x.split(1):
+                    total = total + self.inner(part)
+                return self.outer(total.t())
+    """),
+    "mixing is allowed under autocast": TORCH
+    + dedent("""
+        def attend(scores, value):
+            with torch.autocast("cuda"):
+                return scores.float().softmax(-1) @ value
+    """),
+    "buffer against plain attribute": TORCH
+    + dedent("""
+        class Project(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("cast", torch.randn(4, 4))
+                self.kept = torch.randn(4, 4)  # MXP102
+            def forward(self, x):
+                return x @ self.cast @ self.kept
+    """),
+    "norm with no weights": TORCH
+    + dedent("""
+        class Norm(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.norm = nn.LayerNorm(4, elementwise_affine=False)
+            def forward(self, x):
+                return self.norm(x.float()).type_as(x)
+    """),
+    "Keras 2 casts the first argument only": TF
+    + dedent("""
+        class Add(keras.layers.Layer):
+            def call(self, x, bias):
+                return x + bias
+        class Model(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.add = Add()
+            def call(self, x):
+                x = self.add(tf.ones([4]), x)
+                return self.add(x, tf.ones([4]))  # MXP102
+    """),
+    "Keras 3 casts every argument": dedent("""
+        import keras
+        class Add(keras.Layer):
+            def call(self, x, bias):
+                return x + bias
+        class Model(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.add = Add()
+            def call(self, x):
+                return self.add(x, keras.ops.ones([4]))
+    """),
+    "traced branches": TF
+    + dedent("""
+        class Fit(keras.layers.Layer):
+            def call(self, x):
+                if tf.shape(x)[1] != 8:
+                    x = tf.image.resize(x, (8, 8))  # MXP102
+                return x
+    """),
+    "causal and padding masks": TORCH
+    + dedent("""
+        def causal(scores):
+            future = torch.ones_like(scores).triu(1).bool()
+            return scores.masked_fill(future, -math.inf).softmax(-1)
+        def padded(scores, lengths):
+            future = torch.ones_like(scores).triu(1).bool()
+            beyond = torch.arange(8) >= lengths[:, None, None]
+            return scores.masked_fill(future | beyond, -math.inf).softmax(-1)  # MXP201
+        def diagonal_kept(scores, keep):
+            keep = keep | torch.eye(8, dtype=torch.bool)
+            return scores.masked_fill(~keep, -math.inf).softmax(-1)
+        def overwritten(scores, keep):
+            weights = scores.masked_fill(~keep, -math.inf).softmax(-1)
+            return weights.masked_fill(~keep, 0.0)
+    """),
+    "Flax attention is a plain softmax": JAX
+    + dedent("""
+        def weights(q, k, keep):
+            bias = jnp.where(keep, 0.0, -jnp.inf)  # MXP201
+            return nn.dot_product_attention_weights(q, k, bias=bias)
+    """),
+    "residual added in a sublayer": TORCH
+    + dedent("""
+        class Output(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.dense = nn.Linear(4, 4)
+            def forward(self, hidden, stream):
+                return self.dense(hidden) + stream  # MXP301
+        class Block(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.norm, self.output = nn.LayerNorm(4), Output()
+            def forward(self, x):
+                return self.output(self.norm(x), x)
+    """),
+    "post-norm in a loop": TORCH
+    + dedent("""
+        class Stack(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.norm, self.dense = nn.LayerNorm(4), nn.Linear(4, 4)
+            def forward(self, x):
+                for _ in range(4):
+                    x = self.norm(x + self.dense(x))
+                return x
+    """),
+    "recursion": TORCH
+    + dedent("""
+        def even(x, n):
+            return odd(x, n - 1) if n else x.masked_fill(x < 0, -1e9)  # MXP202
+        def odd(x, n):
+            return even(x, n - 1)
+    """),
+    "example inputs of a script": TORCH
+    + dedent("""
+        class Head(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.dense = nn.Linear(4, 4)
+            def forward(self, x):
+                return self.dense(x)
+        def main():
+            print(Head()(torch.randn(2, 4)), nn.Linear(4, 4)(torch.ones(4)))
+        if __name__ == "__main__":
+            Head()(torch.randn(2, 4))
+    """),
+    "float32 data into a Keras model": TF
+    + dedent("""
+        class Scale(keras.layers.Layer):
+            def call(self, x):
+                return 2 * x
+        def train_step(model, x, y):
+            logits = tf.cast(model(x), tf.float32)
+            return tf.reduce_mean(logits * tf.cast(y, tf.float32))
+    """),
+    "Flax module that is only ever float32": JAX
+    + dedent("""
+        class Block(nn.Module):
+            @nn.compact
+            def __call__(self, x, keep):
+                x = x + nn.Dense(4)(nn.LayerNorm()(x))
+                return jnp.where(keep, x, -1e9)
+    """),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name, tmp_path):
+    write(tmp_path, {"model.py": PROGRAMS[name]})
+    assert reported(tmp_path / "model.py") == marked(tmp_path / "model.py")
+
+
+TABLE = "import torch\ndef table(n):\n    return torch.randn(n, 4)\n"
+USER = dedent("""
+    class Model(Base):
+        def forward(self, x):
+            return self.dense(x + table(2))  # MXP102
+""")
+BASE = TORCH + dedent("""
+    class Base(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(4, 4)
+""")
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "from .tables import table\nfrom .base import Base\n",
+        "from pkg.tables import *\nfrom pkg.base import Base\n",
+        "from . import table, base\nBase = base.Base\n",
+        "import pkg.tables as t, pkg.base\ntable, Base = t.table, pkg.base.Base\n",
+    ],
+)
+def test_flow_through_imports_and_base_classes(imports, tmp_path):
+    files = {
+        "pkg/__init__.py": "from .model import Model\nfrom .tables import table\n",
+        "pkg/tables.py": TABLE,
+        "pkg/base.py": BASE,
+        "pkg/model.py": imports + USER,
+    }
+    write(tmp_path, files)
+    model, tables = tmp_path / "pkg/model.py", tmp_path / "pkg/tables.py"
+    assert reported(model) == marked(model)
+    checked = check(model)
+    assert str(tables) in checked.dependencies
+    assert (str(tables), 3) in {(end.path, end.line) for end in checked.findings[0].related}
+    assert reported(tables) == set()
+
+
+def test_import_cycle_ends(tmp_path):
+    hazard = "import torch\ndef hide(x, m):\n    return x.masked_fill(m, -1e9) * A  # MXP202\n"
+    write(tmp_path, {"a.py": "from b import A\n" + hazard, "b.py": "from a import A\n"})
+    assert reported(tmp_path / "a.py") == marked(tmp_path / "a.py")
+
+
+def test_bfloat16_project_hears_nothing_of_float16s_range(tmp_path):
+    text = TORCH + dedent("""
+        def hide(scores, mask):
+            scores = scores.masked_fill(mask, -1e9)
+            return scores.masked_fill(mask, torch.finfo(torch.float32).min)  # MXP202
+    """)
+    write(tmp_path, {"model.py": text})
+    assert reported(tmp_path / "model.py", ["bfloat16"]) == marked(tmp_path / "model.py")
+    assert len(reported(tmp_path / "model.py", ["float16"])) == 2
