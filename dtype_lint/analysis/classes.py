@@ -186,6 +186,13 @@ def call(instance: Instance, arguments: Arguments, node: ast.expr, frame: Frame)
     method = Function(owner.methods[entry], owner.module, owner.outer, owner, instance)
     if entry == "call":
         arguments = _autocast(method, instance, arguments, frame)
+    elif cls.framework and not instance.halved and not frame.is_in_layer():
+        # A script's float32 example says nothing about the inputs of a half-precision run.
+        values = [NOTHING if value.dtype == WIDE else value for value in arguments.values]
+        keywords = {
+            name: each for name, each in arguments.keywords.items() if each[0].dtype != WIDE
+        }
+        arguments = Arguments(values, arguments.nodes, keywords, arguments.starred)
     return functions.call(method, arguments, node, frame)
 
 

@@ -101,6 +101,13 @@ class Frame:
         self.site = Site(self, node)
         flow.frames.append(self)
 
+    def is_in_layer(self) -> bool:
+        """Tell whether this runs on behalf of a layer, as opposed to a script."""
+        frame: Frame | None = self
+        while frame is not None and not (frame.instance and frame.instance.cls.framework):
+            frame = frame.caller.frame if frame.caller else frame.outer
+        return frame is not None
+
     def begin(self, statement: ast.AST) -> None:
         self.site = Site(self, statement)
 

@@ -246,7 +246,7 @@ def _argument(
         passed = names.evaluate_in(frame.flow, frame.module, default, frame.outer)
         if not (starred and isinstance(passed, Dtype)):
             return passed
-        if passed.kind != WIDE or frame.constructing and frame.framework != JAX:
+        if passed.kind != WIDE or (frame.constructing and frame.framework != JAX):
             return Dtype(OPAQUE if passed.kind == WIDE else passed.kind)
         passed = NONE  # a float32 default is how a dtype is left to the caller
     if passed is NONE or passed is NOTHING:

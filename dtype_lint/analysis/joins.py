@@ -93,7 +93,7 @@ def merge_origins(a: tuple[Value, ...], b: tuple[Value, ...]) -> tuple[Value, ..
 
 
 def _narrows(cast: Value, wide: Value) -> bool:
-    """Tell whether one path casts the other's float32 back, as `if upcast: x = x.to(dtype)` does."""
+    """Tell whether one path casts the other's float32 back, as `if wide: x = x.to(dtype)` does."""
     for _ in range(4):
         if not cast.inputs or cast.op not in ops.SAME_VALUES:
             return False

@@ -21,12 +21,13 @@ from dtype_lint.analysis.values import (
     is_tensor,
 )
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import DEFAULT, JAX, KERAS, TF, TORCH, Api
+from dtype_lint.frameworks.api import DEFAULT, HALF_TYPE, JAX, KERAS, TF, TORCH, Api
 
 _TORCH_WEIGHT = Api("torch.nn.Parameter", TORCH, ops.CAST)
 _KERAS_WEIGHT = Api("add_weight", TF, ops.WEIGHT, "", DEFAULT)
 _FLAX_WEIGHT = Api("param", JAX, ops.WEIGHT, "", DEFAULT)
 _WEIGHTLESS = {op: Api("torch.nn.norm", TORCH, op) for op in (ops.NORM, ops.BATCH_NORM)}
+_CASTS = ("half", "bfloat16", "to")
 _SELF = ast.Name("self", ast.Load())
 
 
@@ -41,7 +42,10 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: Frame) -> Laye
         # A layer that is made in float32 on purpose is kept so; one with no weights has no dtype.
         weightless = FALSE in (arguments.keyword("elementwise_affine"), arguments.keyword("affine"))
         api = _WEIGHTLESS.get(api.op, api) if weightless else api
-        given = dtypes.PINNED if given is not None and given.kind == WIDE else None
+        if given is not None:
+            given = dtypes.PINNED if given.kind == WIDE else None
+        elif api.result == HALF_TYPE and not frame.is_in_layer():
+            given = Dtype(OPAQUE)  # no model owns it, so nothing says that it is cast
     elif given is not None and given.kind not in (HALF, WIDE):
         given = Dtype(OPAQUE) if api.framework == JAX else None
     layer = Layer(api, arguments, given)
@@ -122,6 +126,11 @@ def inherited_method(
     frame: Frame,
 ) -> Value | None:
     """Handle a method of the framework's base class, or return None."""
+    if name in _CASTS and (
+        name != "to" or any(dtype.kind == HALF for dtype in _dtypes_in(arguments))
+    ):
+        _note_cast(receiver)
+        return None
     if isinstance(receiver, Layer):
         if receiver.api is None and name in ("add", "append", "add_module") and arguments.values:
             receiver.children.append(arguments.values[-1])
@@ -139,6 +148,21 @@ def inherited_method(
     if name == "param" and receiver.cls.framework == JAX:
         return flax_weight(arguments, node, frame, "dtype" in receiver.attributes)
     return None
+
+
+def _dtypes_in(arguments: Arguments) -> list[Dtype]:
+    given = [*arguments.values, *(value for value, _ in arguments.keywords.values())]
+    return [value for value in given if isinstance(value, Dtype)]
+
+
+def _note_cast(receiver: Value) -> None:
+    if isinstance(receiver, Instance):
+        receiver.halved = True
+    elif isinstance(receiver, Layer):
+        receiver.given = None
+        for child in receiver.children:
+            if not (isinstance(child, Layer) and child.children):
+                _note_cast(child)
 
 
 def _register(method: str, arguments: Arguments, node: ast.expr, frame: Frame) -> None:
@@ -164,8 +188,7 @@ def _keras_weight(owner: Instance, arguments: Arguments, node: ast.expr, frame: 
 
 
 def flax_weight(arguments: Arguments, node: ast.expr, frame: Frame, has_dtype: bool) -> Value:
-    given = [*arguments.values, *(value for value, _ in arguments.keywords.values())]
-    dtype = next((value for value in given if isinstance(value, Dtype)), None)
+    dtype = next(iter(_dtypes_in(arguments)), None)
     if dtype is None and not has_dtype:
         dtype = Dtype(OPAQUE)
     result = tensors.apply(_FLAX_WEIGHT, (), (), "", node, frame, dtype)

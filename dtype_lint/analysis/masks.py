@@ -151,9 +151,9 @@ def is_blank(value: Value) -> bool:
     for source in queries.upstream_while(value, lambda each: each.op in _CARRYING, 40):
         if source.op in _CARRYING and queries.operands(source):
             continue
-        if source.dtype not in (SCALAR, BOOL) and not source.facts & MASK_INPUT:
-            if source.op not in (ops.FILLED, ops.INDICATOR, ops.LOGICAL):
-                return False
+        is_mask = source.dtype in (SCALAR, BOOL) or source.facts & MASK_INPUT
+        if not is_mask and source.op not in (ops.FILLED, ops.INDICATOR, ops.LOGICAL):
+            return False
     return True
 
 

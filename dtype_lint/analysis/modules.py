@@ -73,9 +73,9 @@ class Binding(NamedTuple):
 
 def mentions_framework(text: str) -> bool:
     """Tell whether a file imports a framework, perhaps through its project, or defines a layer."""
-    if not any(word in text for word in _FRAMEWORK_WORDS):
-        return False
-    return "def forward(" in text or "def call(" in text or bool(_IMPORT.search(text))
+    if "def forward(" in text or "def call(" in text:
+        return True
+    return any(word in text for word in _FRAMEWORK_WORDS) and bool(_IMPORT.search(text))
 
 
 class Module:

@@ -131,6 +131,7 @@ class Instance(Object):
         self.cls, self.arguments = cls, arguments
         self.attributes: dict[str, Value] = {}
         self.built = False
+        self.halved = False  # a script has cast it
         self.pinned = False  # it computes in float32 whatever the policy
 
 

@@ -18,9 +18,20 @@ from dtype_lint.frameworks.api import KERAS, TF, TORCH
 
 _OPERANDS = "xyzsvlh"
 _FLOAT_ONLY = frozenset(
-    {ops.DENSE, ops.NORM, ops.BATCH_NORM, ops.SOFTMAX, ops.LOG_SOFTMAX, ops.ATTENTION, ops.MATMUL}
+    {
+        ops.DENSE,
+        ops.NORM,
+        ops.BATCH_NORM,
+        ops.SOFTMAX,
+        ops.LOG_SOFTMAX,
+        ops.ATTENTION,
+        ops.MATMUL,
+        ops.EXP,
+        ops.SIGMOID,
+        ops.NORMALIZE,
+    }
 )
-_FLOAT_ONLY_IN_TORCH = frozenset({ops.MEAN, ops.VARIANCE, ops.LENGTH, ops.NORMALIZE, ops.LINALG})
+_FLOAT_ONLY_IN_TORCH = frozenset({ops.MEAN, ops.VARIANCE, ops.LENGTH, ops.LINALG})
 
 
 def is_local(flow: Flow, site: Site) -> bool:
@@ -106,6 +117,12 @@ def is_floating(value: Value) -> bool:
         for user in consumers(source):
             if user.op in _FLOAT_ONLY or (user.op == ops.PARAMETER and user.facts & FLOATING):
                 return True
+            if (
+                user.op == ops.CLAMP
+                and len(user.inputs) == 3
+                and all((each.const or 0) % 1 > 0 for each in user.inputs[1:])
+            ):
+                return True  # between two fractions
             if user.op in _FLOAT_ONLY_IN_TORCH and user.framework == TORCH:
                 return True
     return False

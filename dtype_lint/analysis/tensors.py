@@ -12,6 +12,7 @@ from dtype_lint.analysis.values import (
     ESTABLISHED,
     EXPLICIT,
     EXTREME,
+    FLOATING,
     FRACTIONAL,
     FROM_SCALARS,
     HALF,
@@ -182,6 +183,7 @@ def take_dtype(result: Value, dtype: Dtype) -> None:
     result.facts &= ~MAYBE
     if dtype.kind == HALF:
         result.evidence = dtype.evidence
+        result.facts |= FLOATING if dtype.of is None else dtype.of.facts & FLOATING
         result.halves &= dtype.halves
     elif result.dtype == WIDE:
         if dtype.literal:

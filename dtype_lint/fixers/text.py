@@ -50,9 +50,9 @@ class Text:
     def indent_unit(self) -> str:
         """Return one level of this file's indentation."""
         for previous, line in zip(self.lines, self.lines[1:], strict=False):
-            if previous.endswith(":") and not previous[0].isspace():
-                if found := re.match(r"[ \t]+(?=\w)", line):
-                    return found[0]
+            opens_block = previous.endswith(":") and not previous[0].isspace()
+            if opens_block and (found := re.match(r"[ \t]+(?=\w)", line)):
+                return found[0]
         return "    "
 
 

@@ -1,4 +1,31 @@
-"""A constant that does not fit half precision is placed in a half-precision tensor."""
+"""A constant that does not fit half precision is placed in a half-precision tensor.
+
+## Why
+
+float16 ends at 65504. `masked_fill` and `full` raise on `-1e9`. Elsewhere it becomes `-inf` in
+silence, and in TensorFlow and JAX a 0/1 mask times it is NaN even where the mask is open.
+float32's minimum does not fit bfloat16 either. Under autocast, `finfo` of an input or a weight is
+still float32's.
+
+Quiet on: constants that fit, such as `-1e4`, float32 tensors, and values chosen by a test of the
+dtype.
+
+## Example
+
+```diff
+ def forward(self, tokens, mask):
+     scores = self.score(tokens).squeeze(-1)
+-    scores = scores.masked_fill(mask == 0, -1e9)
++    scores = scores.masked_fill(mask == 0, max(-1e9, torch.finfo(scores.dtype).min))
+     return (scores.softmax(-1).unsqueeze(-1) * tokens).sum(1)
+```
+
+## Fix
+
+Safe. `max(constant, finfo.min)` keeps float32's constant as it was. The limit is halved where the
+mask is added, scaled, or meets `log_softmax`. Halving float32's own minimum is unsafe unless only
+a softmax sees it.
+"""
 
 import ast
 from collections.abc import Iterator
@@ -148,8 +175,8 @@ def _wrong_finfo(flow: Flow, mask: Mask) -> Iterator[Hazard]:
     if not certain and not _are_separate_inputs(filled, asked.of):
         return
     message = (
-        f"Under autocast {quoted(mask.constant.node, 'this limit')} can be float32's while the tensor is "
-        "half precision, so it does not fit; take `finfo` of the tensor that is being filled"
+        f"Under autocast {quoted(mask.constant.node, 'this limit')} can be float32's while the "
+        "tensor is half precision, so it does not fit; take `finfo` of the tensor being filled"
     )
     fix = attempt(flow, "Take finfo of the filled tensor", partial(_own_limit, mask=mask))
     ends = (related(mask.constant.value, "the limit"), related(entry, "is placed here"))

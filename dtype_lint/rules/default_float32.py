@@ -1,4 +1,29 @@
-"""A tensor that is float32 only by default reaches an op that refuses the mix."""
+"""A tensor that is float32 only by default reaches an op that refuses the mix.
+
+## Why
+
+`zeros`, `full`, `eye`, `one_hot`, random draws, `tf.sqrt(4.0)`, a raw `tf.Variable`,
+`tf.image.resize` and a tensor kept as a plain attribute are all float32, whatever the model runs
+in. In JAX so is a NumPy scalar. The model then fails as under MXP101.
+
+Quiet on: parameters and buffers, integers, torch's zero-dimensional tensors, JAX's weak types, and
+values that are only compared.
+
+## Example
+
+```diff
+ steps = q.size(1)
+ scores = (q / math.sqrt(q.size(-1))) @ k.mT
+-future = torch.full((steps, steps), -math.inf, device=q.device).triu(1)
++future = torch.full((steps, steps), -math.inf, device=q.device, dtype=scores.dtype).triu(1)
+ return torch.softmax(scores + future, dim=-1) @ v
+```
+
+## Fix
+
+Safe. The same as for MXP101. A random draw stays in float32 and is cast afterwards, since a
+half-precision draw has other values and coarser odds.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,29 @@
-"""A small guard against zero, or against one, rounds away in half precision."""
+"""A small guard against zero, or against one, rounds away in half precision.
+
+## Why
+
+Anything below 3e-8 is 0 in float16, so `x + 1e-8`, `clamp(min=1e-9)` and the default epsilon of
+`normalize` guard nothing. `1 - 1e-4` is 1 in both half types. A uniform draw in half precision is
+sometimes exactly 0, so its logarithm needs a guard too.
+
+Quiet on: float32 regions and built-in norm layers. Normalising what cannot be a zero vector is a
+note.
+
+## Example
+
+```diff
+ def forward(self, router_logits):
+     probs = router_logits.softmax(dim=-1)
+-    log_probs = torch.log(probs + self.eps)
++    log_probs = torch.log(probs.float() + self.eps).to(probs.dtype)
+     return -(probs * log_probs).sum(-1)
+```
+
+## Fix
+
+The guarded step runs in float32. Where it cannot be cast back, the guard is raised to
+`finfo.tiny`. Safe where the operand is known to be floating.
+"""
 
 import ast
 from collections.abc import Iterator
@@ -58,9 +83,9 @@ def _singularity_at_one(guard: Value) -> Value | None:
         name = value.api.name if value.api else ""
         if name.endswith(("log1p", "tanh", "logit")) and value.op == ops.LOG:
             return value
-        if value.op in (ops.SUBTRACT, ops.ADD) and any(each.const == 1 for each in value.inputs):
-            if use := _singularity(value):
-                return use
+        has_one = any(each.const == 1 for each in value.inputs)
+        if value.op in (ops.SUBTRACT, ops.ADD) and has_one and (use := _singularity(value)):
+            return use
     return None
 
 
@@ -100,8 +125,8 @@ def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
     if eps is None or not 0 < eps <= _ROUNDS_TO_ZERO:
         return
     message = (
-        f"The epsilon of {eps:.3g} rounds to 0 in float16, so a zero vector gives NaN; normalise in "
-        "float32 and cast the result back"
+        f"The epsilon of {eps:.3g} rounds to 0 in float16, so a zero vector gives NaN; normalise "
+        "in float32 and cast the result back"
     )
     widen = partial(regions.widen, starts=[call], ends_at=lambda value: True)
     fix = attempt(flow, "Normalise in float32", widen)
@@ -148,8 +173,8 @@ def _log_of_uniform(log: Value) -> Iterator[Hazard]:
     initial = log.site.frame.constructing and not any(o.facts & EXPLICIT for o in draw.origins)
     if from_zero and (initial or draw.dtype == HALF):
         message = (
-            "Drawn in half precision, this is sometimes exactly 0 and its logarithm is -inf; draw in "
-            "float32, or from a small positive bound"
+            "Drawn in half precision, this is sometimes exactly 0 and its logarithm is -inf; "
+            "draw in float32, or from a small positive bound"
         )
         level = "warning" if initial else graded("warning", draw.evidence)
         yield Hazard(draw.node, level, message, log.site.halves, (related(log, "the logarithm"),))

@@ -1,4 +1,26 @@
-"""A hand-written softmax, softplus or logsumexp takes the exponential of unbounded values."""
+"""A hand-written softmax, softplus or logsumexp takes the exponential of unbounded values.
+
+## Why
+
+`exp(11.1)` is `inf` in float16, although the quotient or the logarithm that follows would fit.
+
+Quiet on: arguments known to be at most 0, such as `x - max(x)` or `-abs(x)`, and small ones.
+
+## Example
+
+```diff
+ def __call__(self, x):
+     raw = nn.Dense(4, dtype=self.dtype)(x)
+-    return jnp.log(1.0 + jnp.exp(raw))
++    return jnp.log(1.0 + jnp.exp(raw.astype(jnp.float32))).astype(raw.dtype)
+```
+
+## Fix
+
+The steps from the exponential to the logarithm or the division run in float32. Safe where the
+operand is known to be floating. The built-in function is better still, but rounds differently in
+float32.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,8 +45,8 @@ def check(flow: Flow) -> Iterator[Hazard]:
         if ranges.sign(exp.inputs[0]) < 0 or ranges.is_small(exp.inputs[0]):
             continue
         message = (
-            "exp of more than 11.09 is inf in float16, although the final result would fit; use the "
-            "built-in softmax, softplus or logsumexp, or compute this in float32"
+            "exp of more than 11.09 is inf in float16, although the final result would fit; use "
+            "the built-in softmax, softplus or logsumexp, or compute this in float32"
         )
         widen = partial(
             regions.widen,
@@ -45,9 +67,9 @@ def _bounded_again(exp: Value) -> Value | None:
     for value in later:
         if value.op == ops.LOG:
             return value
-        if value.op == ops.DIVIDE and len(value.inputs) == 2 and value.inputs[0] in grown:
-            if value.inputs[1] in grown or _twins(exp, value):
-                return value
+        divides_it = value.op == ops.DIVIDE and len(value.inputs) == 2 and value.inputs[0] in grown
+        if divides_it and (value.inputs[1] in grown or _twins(exp, value)):
+            return value
     return None
 
 

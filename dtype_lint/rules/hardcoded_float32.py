@@ -1,4 +1,31 @@
-"""An explicit float32 reaches a half-precision tensor or weight in an op that refuses the mix."""
+"""An explicit float32 reaches a half-precision tensor or weight in an op that refuses the mix.
+
+## Why
+
+TensorFlow refuses to mix float32 with half precision in any op. torch and `jax.numpy` promote in
+silence, and then a `Linear`, a matmul or a `lax` op raises, often in another function or file.
+`tf.float32`, `"float32"`, `.float()`, and in Keras `self.dtype` and `floatx()`, are float32 under
+every policy.
+
+Quiet on: regions that are upcast and cast back, values that are only compared, losses, metrics,
+input pipelines, weights, and layers pinned to float32.
+
+## Example
+
+```diff
+ def call(self, inputs):
+     vectors = self.table(inputs)
+-    keep = tf.cast(tf.not_equal(inputs, 0)[..., None], tf.float32)
++    keep = tf.cast(tf.not_equal(inputs, 0)[..., None], vectors.dtype)
+     return vectors * keep
+```
+
+## Fix
+
+Safe. Zeros, ones and 0/1 masks are made in the right dtype at once. Anything else is cast where
+the two dtypes meet, because narrowing a float32 computation at its source loses its accuracy.
+Positions are never narrowed before their sine.
+"""
 
 from collections.abc import Iterator
 

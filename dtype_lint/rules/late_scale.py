@@ -1,4 +1,25 @@
-"""Attention scores are scaled only after the product that can overflow."""
+"""Attention scores are scaled only after the product that can overflow.
+
+## Why
+
+The raw product of queries and keys is larger than the scores by the root of the head size, and can
+overflow float16 where they would not.
+
+Quiet on: products in float32, and normalised queries and keys.
+
+## Example
+
+```diff
+ def forward(self, q, k, v):
+-    scores = torch.matmul(q, k.transpose(-1, -2)) * self.scale
++    scores = torch.matmul(q * self.scale, k.transpose(-1, -2))
+     return scores.softmax(dim=-1) @ v
+```
+
+## Fix
+
+The queries are scaled first. Unsafe, because float32 rounds differently.
+"""
 
 import ast
 from collections.abc import Iterator

@@ -1,4 +1,30 @@
-"""A mask near the dtype's minimum is added to scores or to another mask, and overflows."""
+"""A mask near the dtype's minimum is added to scores or to another mask, and overflows.
+
+## Why
+
+In float16, `finfo.min` plus a score of -16 or less is `-inf`, and so is the sum of two such masks.
+A wholly masked row then gives NaN. If that row is overwritten later, the output is finite and only
+the gradients are NaN, so a gradient scaler skips every step.
+
+Quiet on: masks that are selected, causal masks on their own, and sums that are clamped. A mask
+that imported code makes is a note.
+
+## Example
+
+```diff
+ scores = (q * q.size(-1) ** -0.5) @ k.mT
+ visible = torch.ones_like(scores, dtype=torch.bool).tril() & is_token[:, None, :]
+-bias = torch.zeros_like(scores).masked_fill(~visible, torch.finfo(scores.dtype).min)
++bias = torch.zeros_like(scores).masked_fill(~visible, torch.finfo(scores.dtype).min / 2)
+ weights = torch.softmax(scores + bias, dim=-1)
+ return weights @ v
+```
+
+## Fix
+
+Every mask that reaches the same scores is halved, so their order is kept. That is safe when only a
+softmax sees them. A sum of two literal masks is clamped, which is safe.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -35,13 +61,14 @@ def check(flow: Flow) -> Iterator[Hazard]:
             if second is not None and abs(mask.number) + abs(second.number) > FLOAT16_MAX:
                 if own[0] is add.inputs[0] and {mask.coverage, second.coverage} != {masks.OPEN}:
                     yield from _report(flow, add, [mask, second])
-            elif second is None and abs(mask.number) >= _NEAR_LIMIT and _may_be_half(add):
-                if (
-                    mask.softmaxes
-                    and mask.coverage != masks.OPEN
-                    and not (masks.is_blank(other) or _is_zeroed(other))
-                ):
-                    yield from _report(flow, add, [mask])
+            elif second is None and _may_be_half(add) and _overflows_on_scores(mask, other):
+                yield from _report(flow, add, [mask])
+
+
+def _overflows_on_scores(mask: Mask, other: Value) -> bool:
+    if abs(mask.number) < _NEAR_LIMIT or not mask.softmaxes or mask.coverage == masks.OPEN:
+        return False
+    return not (masks.is_blank(other) or _is_zeroed(other))
 
 
 def _may_be_half(value: Value) -> bool:
@@ -70,8 +97,8 @@ def _report(flow: Flow, add: Value, added: list[Mask]) -> Iterator[Hazard]:
         )
     else:
         message = (
-            "A mask at float16's minimum plus a score of -16 or less is -inf, and a row of that gives "
-            "NaN outputs or gradients; use `finfo(dtype).min / 2`, or select instead of adding"
+            "A mask at float16's minimum plus a score of -16 or less is -inf, and a row of that "
+            "gives NaN outputs or gradients; use `finfo(dtype).min / 2`, or select instead"
         )
     # A shared helper's mask is better fixed once, there, than reported in each model.
     level: Level = "warning" if local or len(added) == 2 else "note"

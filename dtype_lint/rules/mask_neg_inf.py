@@ -1,4 +1,28 @@
-"""A `-inf` mask can cover a whole row of a softmax, or is multiplied by zero."""
+"""A `-inf` mask can cover a whole row of a softmax, or is multiplied by zero.
+
+## Why
+
+A softmax over a row of nothing but `-inf` is NaN, and so is `0 * -inf`. This holds in every
+precision, and one padded or empty row is enough to spoil a batch's gradients.
+
+Quiet on: masks that leave every row open (causal, top-k), running maxima, torch's fused attention,
+a selected mask whose NaN is overwritten, and Python sentinels.
+
+## Example
+
+```diff
+ def forward(self, scores, values, is_padding):
+-    scores = scores.masked_fill(is_padding, float("-inf"))
++    scores = scores.masked_fill(is_padding, torch.finfo(scores.dtype).min)
+     return torch.einsum("bt,btd->bd", scores.softmax(-1), values)
+```
+
+## Fix
+
+A selected mask gets `finfo.min`, and one that is added or scaled gets `finfo.min / 2`. An empty
+row then has uniform weights. This is safe, unless later code looks for the NaN or the infinity, or
+another large mask competes with it.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -39,7 +63,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
 
 
 def _unhandled(mask: Mask) -> list[Value]:
-    """Return the softmaxes whose NaN survives. Overwriting it hides nothing from an added mask's gradient."""
+    """Return the softmaxes whose NaN survives. With an added mask it does, in the gradient."""
     return [each for each in mask.softmaxes if mask.sums or not masks.nan_is_handled(each)]
 
 

@@ -1,4 +1,30 @@
-"""A guard or a cast handles one half type and forgets the other."""
+"""A guard or a cast handles one half type and forgets the other.
+
+## Why
+
+Code that was written for float16 often tests for it alone. In bfloat16 the cast back is skipped,
+or the dispatch falls through to its `raise`. A cast to a literal half type does the same from the
+other side.
+
+Quiet on: guards that concern float16's range, such as a clamp or a smaller mask value.
+
+## Example
+
+```diff
+ def forward(self, x):
+     x = x * torch.rsqrt(x.to(torch.float32).pow(2).mean(-1, keepdim=True) + 1e-6)
+-    if self.weight.dtype == torch.float16:
+-        x = x.to(torch.float16)
++    if self.weight.dtype in (torch.float16, torch.bfloat16):
++        x = x.to(self.weight.dtype)
+     return self.proj(self.weight * x)
+```
+
+## Fix
+
+Safe for a guard, which is made to test for both types. Replacing a literal half type by the
+model's dtype is unsafe, because float32 is then no longer rounded.
+"""
 
 import ast
 from collections.abc import Iterator

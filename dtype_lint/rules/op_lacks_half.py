@@ -1,4 +1,27 @@
-"""An operation refuses half precision, or saturates in it."""
+"""An operation refuses half precision, or saturates in it.
+
+## Why
+
+Most linear algebra, FFTs, `cdist` and `quantile` have no half-precision kernel, and NumPy has no
+bfloat16. `binary_cross_entropy` gets a sigmoid that has already saturated, and CUDA autocast
+refuses it outright.
+
+Quiet on: operands that are already upcast.
+
+## Example
+
+```diff
+ gram = features.T @ features + jnp.eye(features.shape[1], dtype=features.dtype)
+ moment = features.T @ targets
+-return jnp.linalg.solve(gram, moment)
++return jnp.linalg.solve(gram.astype(jnp.float32), moment.astype(jnp.float32)).astype(gram.dtype)
+```
+
+## Fix
+
+Safe where the operand is known to be floating: it is upcast, and a single real result is cast
+back. Taking the loss from the logits is unsafe, because it rounds differently in float32.
+"""
 
 import ast
 from collections.abc import Iterator
@@ -85,7 +108,10 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
         for join in halves:
             uncovered &= ~join.halves if join.halves != BOTH else BOTH
         if uncovered and value.op != ops.TO_NUMPY:
-            message = "On the path that does not upcast, this has no kernel for bfloat16 and raises; always compute it in float32"
+            message = (
+                "On the path that does not upcast, this has no kernel for bfloat16 and raises; "
+                "always compute it in float32"
+            )
             level = graded("warning", halves[0].inputs[-1].evidence)
             fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
             yield Hazard(value.node, level, message, uncovered, (), fix)

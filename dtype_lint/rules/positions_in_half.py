@@ -1,4 +1,29 @@
-"""Positions or frequencies are built in, or cast to, the compute dtype."""
+"""Positions or frequencies are built in, or cast to, the compute dtype.
+
+## Why
+
+bfloat16 has 769 distinct values among the first 4096 integers, and float16 has 3073. A rounded
+frequency is as bad, because the position multiplies its error. The model stays finite and attends
+to the wrong places.
+
+Quiet on: angles that are computed in float32 and cast after the sine. Short ranges, positions
+scaled into one turn, and a buffer that only `model.half()` would round are notes.
+
+## Example
+
+```diff
+ steps, pairs = x.shape[1], x.shape[2] // 2
+-rates = jnp.asarray(500.0 ** (-np.arange(pairs) / pairs), dtype=x.dtype)
++rates = jnp.asarray(500.0 ** (-np.arange(pairs) / pairs), dtype=jnp.float32)
+ angles = jnp.arange(steps, dtype=jnp.float32)[:, None] * rates
+ cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
+```
+
+## Fix
+
+Safe. Positions and frequencies stay float32, and the sine and cosine are cast. A rounded buffer
+has no fix: compute it again in float32 where it is used.
+"""
 
 import ast
 from collections.abc import Iterator
@@ -42,7 +67,10 @@ def check(flow: Flow) -> Iterator[Hazard]:
                 problem = (
                     "Half precision rounds these positions or frequencies (bfloat16 from 256 on)"
                 )
-            message = f"{problem}, so distant angles are wrong; keep them in float32 and cast only the sine and cosine"
+            message = (
+                f"{problem}, so distant angles are wrong; keep them in float32 and cast only "
+                "the sine and cosine"
+            )
             ends = (related(trig, "becomes an angle here"),)
             own_fix = None if value.facts & STORED else fix
             yield Hazard(
@@ -51,8 +79,8 @@ def check(flow: Flow) -> Iterator[Hazard]:
     for value in flow.ops.get(ops.RANGE, ()):
         if value.dtype == HALF and value.node not in reported and not _is_short(value):
             message = (
-                "Counting in half precision repeats numbers from 256 on in bfloat16, and from 2048 on "
-                "in float16; count in integers or float32"
+                "Counting in half precision repeats numbers from 256 on in bfloat16, and from "
+                "2048 on in float16; count in integers or float32"
             )
             level = graded("warning", value.evidence) if _tells_places_apart(value) else "note"
             yield Hazard(value.node, level, message, value.halves)

@@ -1,4 +1,30 @@
-"""A residual stream that is never normalised, and never clamped, can outgrow float16."""
+"""A residual stream that is never normalised, and never clamped, can outgrow float16.
+
+## Why
+
+In a pre-norm block only the branch is normalised, so the stream grows with depth. With some
+checkpoints it passes 65504, the add gives `inf`, and the next norm gives NaN. Whether it does
+depends on the weights: `dtype-lint verify` can tell. There is one finding for each block.
+
+Quiet on: post-norm and batch-norm blocks, float32 streams, and a clamp in the block or in a caller
+in the same file.
+
+## Example
+
+```diff
+ def forward(self, hidden_states):
+     update = self.down(torch.relu(self.up(self.norm(hidden_states))))
+-    hidden_states = hidden_states + self.dropout(update)
++    hidden_states = _clamp_float16(hidden_states + self.dropout(update))
+     return hidden_states
+```
+
+## Fix
+
+Safe. Each of the block's adds is clamped when it is float16, with no host synchronisation and no
+cost in other dtypes. A clamp buys finite answers, not right ones: `dtype-lint repair` looks for a
+patch that is also accurate.
+"""
 
 import ast
 from collections import defaultdict
@@ -48,8 +74,8 @@ def check(flow: Flow) -> Iterator[Hazard]:
         if not adds:
             continue
         message = (
-            "This residual stream is never normalised, so with some checkpoints it outgrows float16 "
-            "(65504) and the next norm gives NaN; clamp the sum, or keep the stream in float32"
+            "This residual stream is never normalised, so with some checkpoints it outgrows "
+            "float16 and the next norm gives NaN; clamp the sum, or keep the stream in float32"
         )
         ends = tuple(related(add, "is added to here too") for add in adds[1:])
         fix = attempt(flow, "Clamp the sum in float16", partial(_clamp, adds=adds))
@@ -61,9 +87,9 @@ def _is_pre_norm_residual(add: Value) -> bool:
     if len(terms) < 2 or any(term.facts & STORED for term in terms):
         return False
     for stream in terms:
-        if stream.dtype == HALF and (norms := _norms_of(stream)):
-            if _leads_to(norms, {term for term in terms if term is not stream}, add):
-                return True
+        norms = _norms_of(stream) if stream.dtype == HALF else []
+        if norms and _leads_to(norms, {term for term in terms if term is not stream}, add):
+            return True
     return False
 
 

@@ -1,4 +1,27 @@
-"""The model silently goes on in float32: a sublayer has no dtype, or a mix promotes."""
+"""The model silently goes on in float32: a sublayer has no dtype, or a mix promotes.
+
+## Why
+
+A Flax layer with no `dtype=` returns float32, and so does a mix of float32 and half precision in
+JAX or torch. The rest of the model then runs at float32's speed and size, until an op that does
+not promote raises. The values are no less accurate, so comparing them shows nothing.
+
+Quiet on: results that are cast back, and modules that have no dtype at all.
+
+## Example
+
+```diff
+ def __call__(self, x, _):
+     mixed = x + nn.Dense(x.shape[-1], dtype=self.dtype)(x)
+-    return nn.LayerNorm()(mixed), None
++    return nn.LayerNorm(dtype=self.dtype)(mixed), None
+```
+
+## Fix
+
+Safe. The parent's dtype is passed on, or the float32 operand is cast. A deliberate upcast is left
+for you to cast back.
+"""
 
 import ast
 from collections.abc import Iterator

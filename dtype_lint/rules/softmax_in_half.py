@@ -1,4 +1,24 @@
-"""A softmax in JAX or TensorFlow is computed in half precision."""
+"""A softmax in JAX or TensorFlow is computed in half precision.
+
+## Why
+
+Outside torch, the exponentials and their sum are each rounded to half precision. That costs
+accuracy, and over a large vocabulary the sum can overflow float16.
+
+Quiet on: torch, whose kernels work in float32 inside, and logits that are upcast.
+
+## Example
+
+```diff
+-return jax.nn.softmax(logits)
++return jax.nn.softmax(logits.astype(jnp.float32)).astype(logits.dtype)
+```
+
+## Fix
+
+The logits are upcast and the result is cast back. Safe. For a Keras layer, give it
+`dtype="float32"` yourself.
+"""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,28 @@
-"""A hand-written variance, RMS or norm squares half-precision values."""
+"""A hand-written variance, RMS or norm squares half-precision values.
+
+## Why
+
+The square of anything above 256 is `inf` in float16, so the norm returns zeros or NaN although its
+result would fit. Upcasting after the square is too late. `tf.norm`, `l2_normalize`,
+`jnp.linalg.norm` and `jnp.std` have the same fault inside.
+
+Quiet on: built-in norm layers, torch's `norm` and `std`, and values known to be small.
+
+## Example
+
+```diff
+ def forward(self, x):
+-    power = x.pow(2).mean(-1, keepdim=True)
+-    return self.weight * (x * torch.rsqrt(power + 1e-5))
++    power = x.float().pow(2).mean(-1, keepdim=True)
++    return self.weight * (x * torch.rsqrt(power + 1e-5)).to(x.dtype)
+```
+
+## Fix
+
+The operand is upcast before it is squared, and the result is cast back after normalising. Safe
+where the operand is known to be floating.
+"""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,27 @@
-"""A sum over many elements, or a running sum, is kept in half precision."""
+"""A sum over many elements, or a running sum, is kept in half precision.
+
+## Why
+
+A sum of 70,000 ones overflows float16, and a running sum stops growing at 2048, or at 256 in
+bfloat16. On the CPU, TensorFlow's `reduce_mean` accumulates in half precision too.
+
+Quiet on: sums over the last axis, counts of a mask, probabilities, and the means of torch, JAX and
+Keras, which accumulate in float32.
+
+## Example
+
+```diff
+ def call(self, maps):
+-    summary = tf.reduce_mean(maps, axis=[1, 2], keepdims=True)
++    summary = tf.cast(tf.reduce_mean(tf.cast(maps, tf.float32), axis=[1, 2], keepdims=True), maps.dtype)
+     return maps * tf.sigmoid(summary - 8.0)
+```
+
+## Fix
+
+The sum is taken in float32 and cast back after the division. Safe where the operand is known to be
+floating.
+"""  # noqa: E501
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,28 @@
-"""Autocast narrows a float32 product of positions and frequencies to half precision again."""
+"""Autocast narrows a float32 product of positions and frequencies to half precision again.
+
+## Why
+
+Autocast runs `@`, `matmul` and `einsum` in half precision even after `.float()`, so positions
+times frequencies are rounded as under MXP402.
+
+Quiet on: regions with autocast off, `torch.outer`, and elementwise products.
+
+## Example
+
+```diff
+ def forward(self, x, position_ids):
+     inv_freq = 1.0 / 500 ** (torch.arange(0, self.width, 2).float() / self.width)
+-    freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
++    with torch.autocast(inv_freq.device.type, enabled=False):
++        freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
+     return torch.cat((freqs.cos(), freqs.sin()), dim=-1).to(x.dtype)
+```
+
+## Fix
+
+The statement is put under `torch.autocast(..., enabled=False)`. Safe when both operands are known
+to have the same dtype.
+"""  # noqa: E501
 
 import ast
 from collections.abc import Iterator
@@ -33,7 +57,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
 
 
 def _makes_angles(product: Value) -> bool:
-    """Tell whether a product of positions goes into a sine, or is one of positions and frequencies."""
+    """Tell whether a product is of positions and frequencies, or of positions for a sine."""
     factors = queries.operands(product)
     if any(each.op in _ACTIVATIONS for factor in factors for each in queries.sources(factor)):
         return False

@@ -1,4 +1,28 @@
-"""A bare Python scalar makes `tf.where`, or one of its relatives, float32."""
+"""A bare Python scalar makes `tf.where`, or one of its relatives, float32.
+
+## Why
+
+In a traced graph, TensorFlow takes the dtype of `where`, `maximum`, `subtract` and their relatives
+from the first operand, and a Python float there is float32. The line passes an eager call and
+raises in `fit`, `predict` and the functional API. `lax.select` refuses a bare scalar in either
+place. A choice between two scalars is float32 in TensorFlow, Keras and torch.
+
+Quiet on: a scalar in the last place, and the torch, `jax.numpy` and `keras.ops` forms with one
+scalar.
+
+## Example
+
+```diff
+ def call(self, x, is_padding):
+     hidden = self.proj(x)
+-    return tf.where(is_padding[..., None], 0.0, hidden)
++    return tf.where(is_padding[..., None], tf.zeros_like(hidden), hidden)
+```
+
+## Fix
+
+Safe. The scalar is given the other operand's dtype.
+"""
 
 import ast
 from collections.abc import Iterator
@@ -21,13 +45,13 @@ def check(flow: Flow) -> Iterator[Hazard]:
         scalar = quoted(clash.wide.node, "This scalar")
         if clash.op.framework == TF:
             message = (
-                f"{scalar} comes first, so a traced graph (`tf.function`, `fit`, `predict`) makes it "
-                "float32 and raises on the half-precision operand; cast it to that operand's dtype"
+                f"{scalar} comes first, so a traced graph (`tf.function`, `fit`, `predict`) "
+                "makes it float32 and raises on the half-precision operand; cast it to that dtype"
             )
         else:
             message = (
-                f"{scalar} is float32 and `lax` does not promote, so this raises in half precision; "
-                "give it the other operand's dtype"
+                f"{scalar} is float32 and `lax` does not promote, so this raises in half "
+                "precision; give it the other operand's dtype"
             )
         yield Hazard(
             clash.wide.node,

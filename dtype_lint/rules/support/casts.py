@@ -64,7 +64,7 @@ def boundary(flow: Flow, wide: Operand) -> Operand | None:
 
 
 def _is_exact(origin: Value) -> bool:
-    """Tell whether an origin makes zeros, ones or a 0/1 mask, which half precision holds exactly."""
+    """Tell whether an origin makes zeros, ones or a 0/1 mask, which are exact in half."""
     if origin.site.frame.constructing:
         return False
     if origin.op == ops.CAST:

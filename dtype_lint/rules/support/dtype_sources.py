@@ -58,16 +58,16 @@ def of_result(value: Value, exact: bool = False) -> str | None:
     ):
         return None
     for index, role in enumerate(value.roles):
-        if role in "xyzs" and value.inputs[index].dtype == value.dtype:
-            if found := of_operand(value.operand(index), exact):
-                return found
+        is_alike = role in "xyzs" and value.inputs[index].dtype == value.dtype
+        if is_alike and (found := of_operand(value.operand(index), exact)):
+            return found
     return None
 
 
 def holds_at(text: str, site: Site, excluded: Container[Value] = ()) -> bool:
     """Tell whether a dtype expression from elsewhere in the function is the same half type here."""
     if text in ("self.dtype", "self.compute_dtype"):
-        return _receiver(site) and not site.frame.constructing or site.frame.framework == JAX
+        return (_receiver(site) and not site.frame.constructing) or site.frame.framework == JAX
     value = site.scope.get(text.removesuffix(".dtype"))
     if value is None or len(site.scope) >= LARGEST_SNAPSHOT or value in excluded:
         return False

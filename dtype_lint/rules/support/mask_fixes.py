@@ -19,9 +19,9 @@ def framework_of(mask: Mask) -> str:
 def target_dtype(mask: Mask) -> str:
     """Return the dtype that the constant must fit, as an expression that holds where it enters."""
     entry, narrowed = mask.entry, mask.narrowed
-    if narrowed is entry or (narrowed is None and entry.op in (ops.FILL, ops.SELECT)):
-        if own := dtype_sources.of_result(entry, exact=True):
-            return own
+    placed_here = narrowed is entry or (narrowed is None and entry.op in (ops.FILL, ops.SELECT))
+    if placed_here and (own := dtype_sources.of_result(entry, exact=True)):
+        return own
     if narrowed is not None and narrowed is not entry:
         later = dtype_sources.of_result(narrowed)
         same_statement = narrowed.site is entry.site

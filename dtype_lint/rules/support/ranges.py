@@ -61,10 +61,8 @@ def sign(value: Value, depth: int = 0) -> int:
     name = value.api.name.lower() if value.api else ""
     if value.op in _NON_NEGATIVE or name.endswith(("relu", "softplus", "cdist")):
         return 1
-    if (
-        value.op == ops.LOG_SOFTMAX
-        and "logsumexp" not in name
-        or name.endswith(("logsigmoid", "log_sigmoid"))
+    if (value.op == ops.LOG_SOFTMAX and "logsumexp" not in name) or name.endswith(
+        ("logsigmoid", "log_sigmoid")
     ):
         return -1
     if value.op == ops.SUBTRACT and len(inputs) == 2 and _is_maximum(inputs[1]):
