@@ -7,7 +7,8 @@ from dtype_lint.frameworks.api import DATA, JAX, KERAS, NUMPY, TF, TORCH, Api, T
 
 _NUMPY = Table(NUMPY, "numpy.")
 array_api.add_functions(_NUMPY)
-_NUMPY.add("asarray", ops.CONVERT, "xd", DATA)
+_NUMPY.add("asarray ascontiguousarray", ops.CONVERT, "xd", DATA)
+_NUMPY.add("reciprocal", ops.RECIPROCAL)  # integers stay integers
 _NUMPY_METHODS = Table(NUMPY)
 array_api.add_methods(_NUMPY_METHODS)
 _NUMPY_METHODS.add("astype", ops.CAST, "xd")
@@ -27,6 +28,7 @@ FUNCTIONS: dict[str, Api] = {
     **jax_api.NN,
     **jax_api.RANDOM,
     **jax_api.LAX,
+    **jax_api.IMAGE,
     **jax_api.FLAX,
     **_NUMPY,
     **_EINOPS,

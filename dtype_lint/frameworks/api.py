@@ -42,24 +42,25 @@ WIDE_INPUT = "wide-input"  # refuses a float32 first operand, accepts float32 ot
 
 _FIRST_OPERAND = (
     "input x x1 a A tensor input_tensor logits features params inputs t operand array arr data "
-    "images lhs query on_true hidden_states obj object self"
+    "images lhs query on_true hidden_states obj object self "
+    "image input_ matrix m ary"
 )
 _KEYWORDS = {
     "x": _FIRST_OPERAND + " value",
-    "y": "other y x2 b B mat2 batch1 exponent rhs weight filters kernel src source updates update "
-    "on_false key end bias target labels grid",
+    "y": "other y x2 b B mat2 batch1 exponent rhs weight filter filters kernel src source "
+    "updates update on_false key end bias target labels grid",
     "z": "batch2 value",
-    "s": "tensors values arrays xs inputs operands",
+    "s": "tensors values arrays xs inputs operands tup",
     "v": "value fill_value constant_values",
     "c": "condition mask pred cond attn_mask",
     "l": "min a_min x_min clip_value_min min_value",
     "h": "max a_max x_max clip_value_max max_value",
     "n": "start stop end limit step delta",
-    "d": "dtype preferred_element_type out_type",
+    "d": "dtype preferred_element_type out_type new_dtype",
     "a": "dim axis axes",
     "e": "eps epsilon",
     "i": "index indices",
-    "o": "mode method equation antialias",
+    "o": "mode method equation subscripts antialias",
 }
 
 

@@ -35,6 +35,7 @@ def add_functions(t: Table) -> None:
     t.add("array", ops.CONVERT, "xd", DATA)
     t.add("expand_dims broadcast_to tile split moveaxis flip roll take_along_axis diag", ops.MOVE)
     t.add("meshgrid", ops.MOVE, "s*")
+    t.add("diagonal", ops.MOVE)
     t.add("tril triu", ops.TRIANGLE)
     t.add("concatenate stack hstack vstack", ops.CONCAT, "s")
     t.add("where", ops.SELECT, "cxy")
@@ -54,10 +55,12 @@ def add_functions(t: Table) -> None:
     t.add("sin cos", ops.TRIG, "x", FLOAT)
     t.add("tanh", ops.BOUNDED, "x", FLOAT)
     t.add("floor ceil sign", ops.ROUND)
+    t.add("floor_divide", ops.ROUND, "xy")
+    t.add("tan sinh cosh", ops.ELEMENTWISE, "x", FLOAT)
     t.add("maximum", ops.MAXIMUM, "xy")
     t.add("minimum", ops.MINIMUM, "xy")
     t.add("equal not_equal less less_equal greater greater_equal", ops.COMPARE, "xy", BOOLEAN)
-    t.add("logical_and logical_or", ops.LOGICAL, "xy", BOOLEAN)
+    t.add("logical_and logical_or logical_xor", ops.LOGICAL, "xy", BOOLEAN)
     t.add("logical_not", ops.LOGICAL, "x", BOOLEAN)
     t.add("isnan isinf isfinite", ops.NAN_CHECK, "x", BOOLEAN)
     t.add("nan_to_num", ops.NAN_CHECK)
@@ -71,8 +74,8 @@ def add_functions(t: Table) -> None:
 
 
 def add_activations(t: Table) -> None:
-    t.add("relu gelu silu swish elu leaky_relu softplus log_sigmoid", ops.ELEMENTWISE)
+    t.add("relu gelu silu swish elu selu leaky_relu softplus log_sigmoid", ops.ELEMENTWISE)
     t.add("sigmoid", ops.SIGMOID)
-    t.add("tanh relu6", ops.BOUNDED)
+    t.add("tanh relu6 hard_sigmoid", ops.BOUNDED)
     t.add("softmax", ops.SOFTMAX, "xa")
     t.add("log_softmax", ops.LOG_SOFTMAX, "xa")

@@ -2,11 +2,13 @@
 
 from dtype_lint.frameworks import array_api, ops
 from dtype_lint.frameworks.api import (
+    BOOLEAN,
     BOTH,
     DATA,
     DEFAULT,
     FIRST,
     FLOAT,
+    INTEGER,
     JAX,
     OTHER,
     PAIR,
@@ -24,6 +26,10 @@ t.add("asarray", ops.CONVERT, "xd", DATA)
 t.add("astype", ops.CAST, "xd")
 t.add("concat", ops.CONCAT, "s")
 t.add("pow", ops.POWER, "xy")
+t.add("mod", ops.ROUND, "xy")
+t.add("arctan2 logaddexp", ops.ELEMENTWISE, "xy", FLOAT)
+t.add("atleast_1d atleast_2d atleast_3d", ops.MOVE)
+t.add("shape", ops.CALL, "", PYTHON)
 t.add("linalg.inv linalg.svd linalg.eigh linalg.cholesky linalg.qr", ops.LINALG, lacks=BOTH)
 t.add("linalg.solve", ops.LINALG, "xy", lacks=BOTH)
 t.add("fft.rfft fft.rfft2 fft.rfftn", ops.FFT, "x", OTHER, lacks=BOTH)
@@ -44,6 +50,9 @@ t.add("dot_product_attention", ops.ATTENTION, "xyzc", SAME, REFUSES)
 
 RANDOM = t = Table(JAX, "jax.random.")
 t.add("normal uniform gumbel", ops.RANDOM, "__d", DEFAULT)
+t.add("truncated_normal", ops.RANDOM, "____d", DEFAULT)
+t.add("bernoulli", ops.RANDOM, "_", BOOLEAN)
+t.add("randint categorical", ops.RANDOM, "_", INTEGER)
 
 LAX = t = Table(JAX, "jax.lax.", STRICT)
 t.add("select", ops.SELECT, "cxy")
@@ -58,7 +67,7 @@ t.add(
     "dynamic_update_slice dynamic_update_slice_in_dim dynamic_update_index_in_dim", ops.WRITE, "xy"
 )
 t.add("conv conv_general_dilated conv_transpose", ops.DENSE, "xy")
-t.add("stop_gradient dynamic_slice dynamic_slice_in_dim slice_in_dim", ops.MOVE)
+t.add("stop_gradient dynamic_slice dynamic_slice_in_dim slice_in_dim broadcast_in_dim", ops.MOVE)
 t.add("convert_element_type", ops.CAST, "xd")
 t.add("full_like", ops.FILLED, "xvd", FIRST, REFUSES)
 t.add("square", ops.SQUARE)
@@ -67,6 +76,9 @@ t.add("rsqrt", ops.RSQRT, "x", FLOAT)
 t.add("exp", ops.EXP, "x", FLOAT)
 t.add("top_k", ops.RANK, "x", PAIR)
 t.add("dot dot_general batch_matmul", ops.MATMUL, "xy", SAME, PROMOTES)
+
+IMAGE = t = Table(JAX, "jax.image.")
+t.add("resize", ops.RESAMPLE)
 
 # A Flax layer computes in its `dtype=`. Without one, its float32 parameters promote the input.
 LAYERS = t = Table(JAX, "flax.")
@@ -81,3 +93,4 @@ FLAX = t = Table(JAX, "flax.")
 t.add("dot_product_attention_weights", ops.ATTENTION, "xyc")
 t.add("dot_product_attention", ops.ATTENTION, "xyzc")
 t.add("make_causal_mask", ops.TRIANGLE, "_", OTHER)
+t.add("avg_pool max_pool", ops.RESAMPLE)

@@ -24,11 +24,16 @@ t.add("convert_to_tensor", ops.CONVERT, "xd", DATA)
 t.add("shape ndim", ops.CALL, "", PYTHON)
 t.add("stop_gradient unstack slice", ops.MOVE)
 t.add("one_hot", ops.INDICATOR, "i__d", DEFAULT)
+t.add("slice_update", ops.WRITE, "x_y", SAME, REFUSES)
+t.add("scatter_update", ops.WRITE, "xiy", SAME, REFUSES)
+t.add("dot_product_attention", ops.ATTENTION, "xyzc")
+t.add("erf", ops.BOUNDED, "x", FLOAT)
 t.add("rsqrt", ops.RSQRT, "x", FLOAT)
 t.add("top_k", ops.RANK, "x", PAIR)
 t.add("norm", ops.LENGTH, "x_a", FLOAT)
 t.add("moments", ops.VARIANCE, "xa")
-t.add("normalize", ops.NORMALIZE, "x__e", constant=1e-12)
+# The floor under the sum of squares is the square of its epsilon, 1e-7.
+t.add("normalize", ops.NORMALIZE, "x__e", constant=1e-14)
 t.add("logsumexp", ops.LOG_SOFTMAX, "xa")
 t.add("conv depthwise_conv", ops.DENSE, "xy", SAME, REFUSES)
 
@@ -40,7 +45,8 @@ array_api.add_activations(ACTIVATIONS)
 
 BACKEND = t = Table(TF, "keras.backend.", REFUSES)
 t.add("cast", ops.CAST, "xd")
-t.add("constant cast_to_floatx", ops.CONVERT, "xd", DEFAULT)
+t.add("constant", ops.CONVERT, "xd", DEFAULT)
+t.add("cast_to_floatx", ops.CONVERT, "x", DEFAULT)
 t.add("zeros", ops.FILLED, "_d", DEFAULT, constant=0)
 t.add("ones", ops.FILLED, "_d", DEFAULT, constant=1)
 t.add("random_uniform random_normal", ops.RANDOM, "___d", DEFAULT)
@@ -76,11 +82,12 @@ t.add("Add", ops.ADD, "s", HALF_TYPE)
 t.add("Multiply", ops.MULTIPLY, "s", HALF_TYPE)
 t.add("Concatenate", ops.CONCAT, "s", HALF_TYPE)
 t.add("Dropout Reshape Permute Flatten ZeroPadding1D ZeroPadding2D", ops.MOVE, "x", HALF_TYPE)
-t.add("Activation ReLU LeakyReLU ELU", ops.ELEMENTWISE, "x", HALF_TYPE)
+t.add("Activation ReLU LeakyReLU ELU Rescaling", ops.ELEMENTWISE, "x", HALF_TYPE)
 t.add("Softmax", ops.SOFTMAX, "x", HALF_TYPE)
 t.add(
     "MaxPooling1D MaxPooling2D AveragePooling1D AveragePooling2D GlobalAveragePooling1D "
-    "GlobalAveragePooling2D GlobalMaxPooling1D GlobalMaxPooling2D UpSampling2D",
+    "GlobalAveragePooling2D GlobalMaxPooling1D GlobalMaxPooling2D UpSampling2D MaxPool1D "
+    "MaxPool2D AvgPool2D GlobalAveragePooling3D",
     ops.RESAMPLE,
     "x",
     HALF_TYPE,
@@ -88,4 +95,5 @@ t.add(
 
 LAYER_FUNCTIONS = t = Table(KERAS, "keras.layers.")
 t.add("add", ops.ADD, "s", HALF_TYPE)
+t.add("multiply", ops.MULTIPLY, "s", HALF_TYPE)
 t.add("concatenate", ops.CONCAT, "s", HALF_TYPE)

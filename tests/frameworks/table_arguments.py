@@ -1,0 +1,260 @@
+"""The arguments that a table entry is called with, as source text.
+
+`x`, `y` and `z` are positive definite 4 by 4 matrices with values between 0 and 1, `mask` is a
+boolean one, and `ids` is [0, 1, 2, 3]. A layer's constructor arguments come before a ";".
+"""
+
+from dtype_lint.frameworks.api import Api
+
+_BY_ROLE = {
+    "x": "x", "y": "y", "z": "z", "s": "[x, y]", "v": "2.0", "c": "mask", "l": "0.25",
+    "h": "0.75", "a": "1", "i": "ids",
+}  # fmt: skip
+
+# Keys are the last parts of names. The longest match wins, and `add_` is called like `add`.
+_TORCH = {
+    "reshape view broadcast_to expand tile repeat": "x, (4, 4)",
+    "transpose swapaxes movedim moveaxis": "x, 0, 1",
+    "permute": "x, (1, 0)",
+    "unsqueeze roll repeat_interleave split chunk tensor_split topk kthvalue multinomial": "x, 1",
+    "cummax cummin": "x, 1",
+    "flip": "x, [0]",
+    "split_with_sizes": "x, [1, 3]",
+    "unflatten": "x, 0, (2, 2)",
+    "narrow Tensor.unfold": "x, 0, 1, 2",
+    "select": "x, 0, 1",
+    "gather": "x, 0, ids[None]",
+    "index_select": "x, 0, ids",
+    "masked_select": "x, mask",
+    "take_along_dim": "x, ids",
+    "as_strided": "x, (2,), (1,)",
+    "view_as reshape_as expand_as": "x, mask",
+    "clamp_min": "x, 0.25",
+    "mv": "x, y[0]",
+    "dot outer": "x[0], y[0]",
+    "cross": "x[:, :3], y[:, :3], dim=1",
+    "bmm": "x[None], y[None]",
+    "baddbmm": "x[None], y[None], z[None]",
+    "lerp": "x, y, 0.5",
+    "index_fill": "x, 0, ids, 2.0",
+    "scatter scatter_add": "x, 0, ids[None], y",
+    "scatter_reduce": "x, 0, ids[None], y, 'sum'",
+    "index_add index_copy": "x, 0, ids, y",
+    "index_put": "x, (ids,), y",
+    "quantile": "x, 0.5",
+    "stft": "x, 4, window=x[0], return_complex=True",
+    "searchsorted bucketize": "x[0], x[0]",
+    "solve_triangular": "x, y, upper=True",
+    "eye randperm hann_window hamming_window": "4",
+    "randint": "0, 4, (4,)",
+    "arange": "0.0, 4.0, 1.0",
+    "linspace": "0.0, 1.0, 4",
+    "from_numpy": "x.float().numpy()",
+    "torch.Tensor FloatTensor LongTensor IntTensor BoolTensor": "[1, 0]",
+    "meshgrid": "x[0], x[1], indexing='ij'",
+    "cartesian_prod": "x[0], x[1]",
+    "einsum": "'ij,jk->ik', x, y",
+    "irfft irfft2 irfftn real imag view_as_real": "x.float() * 1j",
+    "view_as_complex": "x.reshape(8, 2)",
+    "size dim ndimension numel nelement element_size tolist stride": "x",
+    "is_contiguous is_floating_point": "x",
+    "item": "x[0, 0]",
+    "type_as": "x, x",
+    "new new_zeros new_ones new_empty": "x, 4",
+    "new_full": "x, (4,), 2.0",
+    "cross_entropy nll_loss": "x, ids",
+    "functional.unfold": "x[None], 2",
+    "fold": "x, (3, 3), 2",
+    "pixel_shuffle": "x[..., None], 2",
+    "pixel_unshuffle": "x[None], 2",
+    "dropout2d": "x[None, None]",
+    "pad": "x, (1, 1), 'constant', 2.0",
+    "one_hot": "ids",
+    "conv1d conv_transpose1d": "x[None, :1], y[None, :1]",
+    "conv2d conv_transpose2d": "x[None, None], y[None, None]",
+    "conv3d conv_transpose3d": "x[None, None, None], y[None, None, None]",
+    "layer_norm": "x, (4,), y[0], y[1]",
+    "group_norm": "x, 2, y[0], y[1]",
+    "rms_norm": "x, (4,)",
+    "batch_norm": "x, y[0], y[1]",
+    "interpolate": "x[None], 8",
+    "avg_pool1d max_pool1d adaptive_avg_pool1d adaptive_max_pool1d": "x[None], 2",
+    "avg_pool2d max_pool2d adaptive_avg_pool2d adaptive_max_pool2d": "x[None], 2",
+    "avg_pool3d max_pool3d adaptive_avg_pool3d": "x.reshape(2, 2, 2, 2), 2",
+    "grid_sample": "x[None, None], y.reshape(1, 2, 4, 2)",
+    "binary_cross_entropy binary_cross_entropy_with_logits": "x, x",
+    "mse_loss l1_loss smooth_l1_loss huber_loss kl_div": "x, x",
+    "Linear": "4, 4; x",
+    "LazyLinear LayerNorm RMSNorm BatchNorm1d": "4; x",
+    "Conv1d ConvTranspose1d": "4, 4, 1; x",
+    "Conv2d ConvTranspose2d": "1, 4, 1; x[None]",
+    "Conv3d ConvTranspose3d": "1, 4, 1; x[None, None]",
+    "Bilinear": "4, 4, 4; x, y",
+    "GRUCell RNNCell": "4, 4; x, y",
+    "GRU RNN": "4, 4; x, y[:1]",
+    "LSTMCell": "4, 4; x, (y, y)",
+    "LSTM": "4, 4; x, (y[:1], y[:1])",
+    "MultiheadAttention": "4, 2; x, y, z",
+    "TransformerEncoderLayer": "4, 2, 8; x",
+    "TransformerEncoder": "nn.TransformerEncoderLayer(4, 2, 8), 1; x",
+    "GroupNorm": "2, 4; x",
+    "BatchNorm2d": "1; x[None, None]",
+    "BatchNorm3d": "1; x[None, None, None]",
+    "Embedding": "4, 4; ids",
+    "Dropout2d": "; x[None, None]",
+    "AvgPool1d MaxPool1d AdaptiveAvgPool1d AdaptiveMaxPool1d Upsample": "2; x[None]",
+    "AvgPool2d MaxPool2d AdaptiveAvgPool2d AdaptiveMaxPool2d": "2; x[None]",
+    "AvgPool3d MaxPool3d AdaptiveAvgPool3d": "2; x.reshape(2, 2, 2, 2)",
+    "PixelUnshuffle Unfold ZeroPad2d ReflectionPad1d ReflectionPad2d": "2; x[None]",
+    "ReplicationPad1d ReplicationPad2d": "2; x[None]",
+    "PixelShuffle": "2; x[..., None]",
+    "CrossEntropyLoss": "; x, ids",
+    "BCELoss BCEWithLogitsLoss MSELoss L1Loss SmoothL1Loss": "; x, x",
+}
+
+_ARRAYS = {
+    "reshape broadcast_to tile ensure_shape": "x, (4, 4)",
+    "swapaxes moveaxis": "x, 0, 1",
+    "repeat expand_dims split top_k roll flip": "x, 1",
+    "take gather embedding_lookup": "x, ids",
+    "take_along_axis": "x, ids[None], 0",
+    "eye tri": "4",
+    "arange range": "0.0, 4.0, 1.0",
+    "linspace": "0.0, 1.0, 4",
+    "meshgrid": "x[0], x[1]",
+    "pad": "x, [[1, 1], [1, 1]]",
+    "einsum": "'ij,jk->ik', x, y",
+    "tensordot": "x, y, 1",
+    "outer": "x[0], y[0]",
+    "one_hot": "ids, 4",
+    "shape ndim size rank tolist": "x",
+    "item": "x[0, 0]",
+    "slice strided_slice dynamic_slice": "x, [0, 0], [2, 2]",
+    "dot_product_attention": "x[None, None], y[None, None], z[None, None]",
+    "einops.rearrange einops.repeat": "x, 'a b -> b a'",
+}
+
+_JAX = _ARRAYS | {
+    "irfft irfft2 real imag": "x.astype('float32') * 1j",
+    "normal uniform gumbel": "key, (4,)",
+    "truncated_normal": "key, -2.0, 2.0, (4,)",
+    "bernoulli": "key",
+    "randint": "key, (4,), 0, 4",
+    "categorical": "key, x",
+    "lax.concatenate": "[x, y], 0",
+    "dynamic_update_slice": "x, y, (0, 0)",
+    "dynamic_update_slice_in_dim": "x, y, 0, 0",
+    "dynamic_update_index_in_dim": "x, y[0], 0, 0",
+    "conv conv_general_dilated": "x[None, None], y[None, None], (1, 1), 'SAME'",
+    "conv_transpose": "x[None], y[None], (1,), 'SAME'",
+    "dynamic_slice_in_dim slice_in_dim": "x, 0, 2",
+    "broadcast_in_dim": "x, (4, 4), (0, 1)",
+    "dot_general": "x, y, (((1,), (0,)), ((), ()))",
+    "resize": "x, (2, 2), 'linear'",
+    "avg_pool max_pool": "x[None], (2,)",
+    "dot_product_attention_weights": "x[None], y[None]",
+    "make_causal_mask": "ids",
+    "make_attention_mask": "ids, ids",
+    "linen.Dense linen.DenseGeneral": "4; x",
+    "nnx.Linear nnx.LinearGeneral": "4, 4; x",
+    "linen.Einsum": "(4, 4), 'ij,jk->ik'; x",
+    "nnx.Einsum": "'ij,jk->ik', (4, 4); x",
+    "linen.Conv linen.ConvTranspose": "4, (1,); x",
+    "nnx.Conv nnx.ConvTranspose": "4, 4, (1,); x",
+    "linen.MultiHeadDotProductAttention linen.MultiHeadAttention linen.SelfAttention": "1; x",
+    "nnx.MultiHeadAttention": "1, 4, decode=False; x",
+    "nnx.LayerNorm nnx.RMSNorm nnx.BatchNorm": "4; x",
+    "linen.GroupNorm": "2; x",
+    "nnx.GroupNorm": "4, 2; x",
+    "linen.BatchNorm": "False; x",
+    "Embed": "4, 4; ids",
+    "Dropout": "0.5, deterministic=True; x",
+}
+
+_TENSORFLOW = _ARRAYS | {
+    "TensorArray": "'float32', 1, element_shape=(4,)",
+    "constant tensorflow.convert_to_tensor": "[0.5]",
+    "write": "array(x), 0, y",
+    "Tensor.read": "array(x), 0",
+    "Tensor.stack Tensor.concat": "array(x)",
+    "assign assign_add assign_sub": "variable, y",
+    "uniform normal truncated_normal random_uniform random_normal": "(4,)",
+    "stateless_uniform stateless_normal": "(4,), (1, 2)",
+    "categorical": "x, 1",
+    "tensorflow.roll": "x, 1, 0",
+    "reverse": "x, [0]",
+    "gather_nd": "x, ids[:, None]",
+    "boolean_mask": "x, mask",
+    "dropout": "x, 0.5",
+    "band_part": "x, -1, 0",
+    "concat": "[x, y], 0",
+    "tensor_scatter_nd_update tensor_scatter_nd_add scatter_update": "x, ids[:, None], y",
+    "scatter_nd": "ids[:, None], y, (4, 4)",
+    "slice_update": "x, (0, 0), y",
+    "bias_add matvec": "x, y[0]",
+    "moments": "x, [1]",
+    "conv1d": "x[None], y[None], 1, 'SAME'",
+    "conv2d depthwise_conv2d": "x[None, None], y[None, None], [1] * 4, 'SAME'",
+    "conv3d": "x[None, None, None], y[None, None, None], [1] * 5, 'SAME'",
+    "convolution conv depthwise_conv": "x[None], y[None]",
+    "avg_pool max_pool avg_pool2d max_pool2d": "x[None, None], 1, 1, 'SAME'",
+    "depth_to_space": "x[None, None], 2",
+    "space_to_depth": "x[None, ..., None], 2",
+    "resize": "x[None], (2, 2)",
+    "crop_and_resize": "x[None, None], [[0.0, 0.0, 1.0, 1.0]], [0], (2, 2)",
+    "pad_to_bounding_box crop_to_bounding_box": "x[None], 0, 0, 1, 4",
+    "flip_left_right random_flip_left_right": "x[None]",
+    "fft fft2d ifft ifft2d irfft irfft2d real imag": "tf.cast(x, 'complex64')",
+    "backend.squeeze": "x[None], 0",
+    "permute_dimensions": "x, (1, 0)",
+    "Dense": "4; x",
+    "EinsumDense": "'ab,bc->ac', 4; x",
+    "Conv1D Conv1DTranspose SeparableConv1D": "4, 1; x[None]",
+    "Conv2D Conv2DTranspose SeparableConv2D": "4, 1; x[None, None]",
+    "Conv3D": "4, 1; x[None, None, None]",
+    "DepthwiseConv2D ZeroPadding2D UpSampling2D": "1; x[None, None]",
+    "MaxPooling2D AveragePooling2D MaxPool2D AvgPool2D": "1; x[None, None]",
+    "ZeroPadding1D MaxPooling1D AveragePooling1D MaxPool1D": "1; x[None]",
+    "LSTM GRU SimpleRNN": "2, unroll=True; x[:, None]",
+    "MultiHeadAttention": "1, 4; x[None], y[None], z[None]",
+    "Attention": "; [x[None], y[None]]",
+    "GroupNormalization": "2; x",
+    "Embedding": "4, 4; ids",
+    "Dropout Rescaling": "0.5; x",
+    "Reshape": "(2, 2); x",
+    "Permute": "(1,); x",
+    "Activation": "'relu'; x",
+    "GlobalAveragePooling1D GlobalMaxPooling1D": "; x[None]",
+    "GlobalAveragePooling2D GlobalMaxPooling2D": "; x[None, None]",
+    "GlobalAveragePooling3D": "; x[None, None, None]",
+}
+_ON_BOOLEANS = {
+    "logical_and logical_or logical_xor": "mask, mask",
+    "logical_not any all reduce_any reduce_all": "mask",
+}
+
+
+def _by_name(table: dict[str, str]) -> dict[str, str]:
+    return {name: text for names, text in (table | _ON_BOOLEANS).items() for name in names.split()}
+
+
+_OVERRIDES = {"torch": _by_name(_TORCH), "jax": _by_name(_JAX), "tensorflow": _by_name(_TENSORFLOW)}
+
+
+def _derived(api: Api) -> str:
+    """Fill the slots up to the first that has no obvious value. A leading "_" is a shape."""
+    texts = []
+    for position, role in enumerate(api.slots):
+        if role not in _BY_ROLE and (position or role != "_"):
+            break
+        texts.append(_BY_ROLE.get(role, "(4, 4)"))
+    return ", ".join(texts)
+
+
+def arguments(api: Api, path: str, family: str) -> tuple[str, str]:
+    """Return the arguments of the constructor, if there is one, and of the call."""
+    overrides, parts = _OVERRIDES[family], path.removesuffix("_").split(".")
+    endings = (".".join(parts[start:]) for start in range(len(parts)))
+    text = next((overrides[each] for each in endings if each in overrides), None) or _derived(api)
+    options, _, given = text.rpartition(";")
+    return options, given.strip()
