@@ -113,13 +113,16 @@ def _undo_promotion(facts: Facts, promotion: Expression) -> list[Step]:
 
 def _fallbacks(facts: Facts) -> Iterator[list[Step]]:
     """The clash is in code that may not be changed: narrow the float32 that was made last."""
-    handed_on = [
-        each
-        for each in facts.last_was(facts.ran, Kind.WIDE)
-        if each in each.file.among([getattr(each.statement.node, "value", ast.Constant(None))])
-    ]
+    handed_on = list(filter(_is_handed_on, facts.last_was(facts.ran, Kind.WIDE)))
     for value in [each for each in handed_on if facts.fits(each)][:_FALLBACKS]:
         yield rewrites.narrow(facts, value, facts.last_was(value.operands, Kind.HALF))
     returned = [each for each in handed_on if isinstance(each.statement.node, ast.Return)]
     for value in [each for each in returned if not facts.fits(each)][:1]:
         yield rewrites.clamp(facts, value) + rewrites.narrow(facts, value)
+
+
+def _is_handed_on(value: Expression) -> bool:
+    """Tell whether a value is assigned or returned, by its statement or by a lambda in it."""
+    node = value.statement.node
+    results = [each.body for each in ast.walk(node) if isinstance(each, ast.Lambda)]
+    return value in value.file.among([*results, *filter(None, [getattr(node, "value", None)])])
