@@ -35,4 +35,4 @@ def test_a_fresh_install_lints_and_fixes(project, tmp_path, request, published, 
 
     project.write("probe.py", "import torch\n\n\ndef run(dtype):\n    return torch.ones(1)\n")
     unable = project.execute(command, "verify", "probe.py")
-    assert unable.returncode == 2 and "torch" in unable.stdout + unable.stderr
+    assert unable.returncode == 2 and "is not installed" in unable.stdout
