@@ -307,6 +307,8 @@ def _mix(result: Value, api: Api, frame: Frame) -> None:
         _mix_without_floats(result, api, seen, inputs[weak] if weak >= 0 else None)
     if framework == TORCH and api.op in _REDUCTIONS and "a" not in roles:
         result.facts |= WEAK
+    elif framework == JAX and api.op in (ops.SUM, ops.MEAN, ops.SOFTMAX, ops.LOG_SOFTMAX):
+        result.facts &= ~WEAK
 
 
 def _mixing(result: Value, api: Api) -> str:
@@ -385,7 +387,8 @@ def _mix_without_floats(result: Value, api: Api, seen: set[str], weak: Value | N
     fractional = any(value.facts & FRACTIONAL for value in numbers)
     if not fractional and api.result != table.FLOAT:
         if seen or (numbers and all(value.facts & INTEGRAL for value in numbers)):
-            result.dtype = BOOL if seen == {BOOL} and api.op in ops.SAME_VALUES else INT
+            all_bool = seen == {BOOL} and weak is None and api.op not in (ops.SUM, ops.CUMSUM)
+            result.dtype = BOOL if all_bool else INT
     elif not (seen and framework in (TF, KERAS, "")):  # there, an "integer" may be a Python size
         take_default(result)
         result.facts |= FROM_SCALARS if api.op == ops.SELECT and not seen else 0

@@ -67,7 +67,10 @@ def _in(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
             yield rewrites.clamp(facts, operation)
         yield rewrites.clamp_in_place_update(facts, statement)
     for call in layers:
-        yield rewrites.widen_operation(facts, call)
+        widened = rewrites.widen_operation(facts, call)
+        if widened and facts.fits(call):
+            yield widened + rewrites.narrow(facts, call, back=True)
+        yield widened
 
 
 def _upstream_of(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
