@@ -122,6 +122,8 @@ def _raise_floor(rewrite: Rewrite, guard: Value, index: int) -> None:
 def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
     given = call.data.options.keyword("eps") if isinstance(call.data, Layer) else call.input("e")
     eps = given.const if given else call.api.constant if call.api else None
+    if given and eps and call.api and call.api.name == "keras.ops.normalize":
+        eps *= eps  # it guards the squared length
     if eps is None or not 0 < eps <= _ROUNDS_TO_ZERO:
         return
     message = (

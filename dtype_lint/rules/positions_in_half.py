@@ -59,9 +59,12 @@ def check(flow: Flow) -> Iterator[Hazard]:
         for value in rounded:
             reported.add(value.node)
             level: Level = "note" if any(map(_scales_to_unit, path)) else "warning"
+            ends = [related(trig, "becomes an angle here")]
             if value.facts & STORED:
                 # Loading with a dtype leaves such a buffer alone; only a later cast rounds it.
-                level = "warning" if any(map(_follows_buffer, path)) else "note"
+                followers = list(filter(_follows_buffer, path))
+                level = "warning" if followers else "note"
+                ends += [related(each, "positions take its dtype here") for each in followers[:1]]
                 problem = "`model.half()` rounds this buffer of positions or frequencies"
             else:
                 problem = (
@@ -71,10 +74,9 @@ def check(flow: Flow) -> Iterator[Hazard]:
                 f"{problem}, so distant angles are wrong; keep them in float32 and cast only "
                 "the sine and cosine"
             )
-            ends = (related(trig, "becomes an angle here"),)
             own_fix = None if value.facts & STORED else fix
             yield Hazard(
-                value.node, graded(level, value.evidence), message, value.halves, ends, own_fix
+                value.node, graded(level, value.evidence), message, value.halves, (*ends,), own_fix
             )
     for value in flow.ops.get(ops.RANGE, ()):
         if value.dtype == HALF and value.node not in reported and not _is_short(value):

@@ -36,6 +36,22 @@ def write(folder, files):
 
 
 PROGRAMS = {
+    "a leaky activation has either sign": TORCH
+    + dedent("""
+        def leaky_weights(scores):
+            weights = torch.exp(-F.leaky_relu(scores))  # MXP303
+            return weights / weights.sum(-1, keepdim=True)
+        def weights(scores):
+            weights = torch.exp(-F.relu(scores))
+            return weights / weights.sum(-1, keepdim=True)
+    """),
+    "Keras squares its epsilon": dedent("""
+        import keras
+        def unit(x):
+            return keras.ops.normalize(x, epsilon=1e-6)  # MXP302 # MXP401
+        def coarse_unit(x):
+            return keras.ops.normalize(x, epsilon=1e-2)  # MXP302
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):

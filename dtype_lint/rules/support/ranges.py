@@ -58,8 +58,8 @@ def sign(value: Value, depth: int = 0) -> int:
         return -1 if (value.const or 0) < 0 else 1  # settings such as a temperature are positive
     if depth > _DEEPEST:
         return 0
-    name = value.api.name.lower() if value.api else ""
-    if value.op in _NON_NEGATIVE or name.endswith(("relu", "softplus", "cdist")):
+    name = value.api.name.rpartition(".")[2].lower() if value.api else ""
+    if value.op in _NON_NEGATIVE or name in ("relu", "softplus", "cdist"):
         return 1
     if (value.op == ops.LOG_SOFTMAX and "logsumexp" not in name) or name.endswith(
         ("logsigmoid", "log_sigmoid")
