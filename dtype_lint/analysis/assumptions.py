@@ -40,7 +40,7 @@ _NUMBERS = _set(
     "size sizes shape shapes dim dims axis axes len length width height depth num heads rank step "
     "scale scaling eps epsilon rate prob p ratio alpha beta gamma temperature factor threshold "
     "stride config cfg device name seed n i j layer dropout momentum margin base theta start end "
-    "offset std sigma tau power exponent lr decay limit args kwargs ctx rng generator"
+    "offset std sigma sigmas tau power exponent lr decay limit args kwargs ctx rng generator"
 )
 _FLAGS = _set("training train deterministic use output return do num n max min")
 _ACTIVATIONS = _set(
@@ -85,7 +85,7 @@ def role_of(name: str) -> str:
         return "dtype"
     if parts[-1] in _MASKS or parts[0] in _PREDICATES:
         return "mask"
-    if parts[-1] in _COUNTS:
+    if parts[-1] in _COUNTS or "seqlens" in parts:
         return "count"
     if parts[-1] in _NUMBERS or (parts[0] in _FLAGS and parts[-1] not in _ACTIVATIONS):
         return "number"

@@ -1,5 +1,6 @@
 """Follow each huge or infinite constant from where it enters a tensor to where it is used."""
 
+import ast
 import math
 from dataclasses import dataclass, field
 
@@ -234,6 +235,32 @@ def _is_ranked(value: Value) -> bool:
     return any(
         each.op in (ops.RANK, ops.REDUCE_MAX) for each in queries.upstream(value, through, 20)
     )
+
+
+def hides_keys_only(mask: Mask) -> bool:
+    """Recognise `keep[:, None, None, :]`, which covers a row only if the sequence is empty."""
+    if len(mask.conditions) != 1:
+        return False
+    for value in queries.upstream(mask.conditions[0], _MASK_LOGIC, 30):
+        if value.op in (ops.RANGE, ops.TRIANGLE) or (
+            value.op != ops.JOIN and sum(map(is_tensor, queries.operands(value))) > 1
+        ):
+            return False
+        if value.op == ops.MOVE and (added := _new_axes(value.node)):
+            return added == {1, 2}
+    return False
+
+
+def _new_axes(node: ast.expr) -> set[int]:
+    """Return the axes that an index with `None`, or a chain of `unsqueeze`, inserts."""
+    if isinstance(node, ast.Subscript):
+        parts = getattr(node.slice, "elts", ())
+        return {axis for axis, part in enumerate(parts) if getattr(part, "value", 0) is None}
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.args:
+        axis = getattr(node.args[0], "value", None)
+        if node.func.attr == "unsqueeze" and isinstance(axis, int):
+            return {axis} | {each + (each >= axis) for each in _new_axes(node.func.value)}
+    return set()
 
 
 def nan_is_handled(softmax: Value) -> Value | None:

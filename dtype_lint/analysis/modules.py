@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from dtype_lint import sources
@@ -60,6 +61,8 @@ _MAKER = re.compile(
     r"|finfo|float|_weight|_buffer|Variable|Parameter|\.param)\(|nn\.[A-Z]|layers\.[A-Z]"
 )
 _PIPELINE = re.compile(r"\.(?:io|data)\.[a-zA-Z]\w+[.(]|\.image\.(?!resize\()")
+# How Hugging Face's libraries list the layers that stay float32 in a half-precision model.
+_KEPT_LAYERS = re.compile(r"keep_in_fp32\w* = \[([^\]]*)")
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", ".git")
 
 
@@ -92,6 +95,10 @@ class Module:
         if TF in self.frameworks:
             self.frameworks.discard(KERAS)
         self.framework = next(iter(self.frameworks)) if len(self.frameworks) == 1 else ""
+
+    @cached_property
+    def float32_layers(self) -> list[str]:
+        return re.findall(r"\w+", " ".join(_KEPT_LAYERS.findall(self.text)))
 
     def makes_tensors(self, function: ast.stmt | ast.expr) -> bool:
         """Tell from its text whether a function may create a tensor, a dtype or a layer."""

@@ -207,11 +207,11 @@ def autocast_state(node: ast.expr) -> bool | None:
     name = getattr(function, "attr", None) or getattr(function, "id", "")
     if "autocast" not in name:
         return None
-    for keyword in node.keywords if isinstance(node, ast.Call) else ():
-        if keyword.arg == "enabled" and getattr(keyword.value, "value", True) is False:
-            return False
-        if keyword.arg == "dtype" and getattr(keyword.value, "attr", "") == "float32":
-            return False
+    if isinstance(node, ast.Call):
+        switches = [each.value for each in node.keywords if each.arg in ("enabled", "dtype")]
+        for given in node.args + switches:
+            if getattr(given, "value", True) is False or getattr(given, "attr", "") == "float32":
+                return False
     return not name.startswith(("disable", "no_"))
 
 

@@ -6,8 +6,8 @@ Anything below 3e-8 is 0 in float16, so `x + 1e-8`, `clamp(min=1e-9)` and the de
 `normalize` guard nothing. `1 - 1e-4` is 1 in both half types. A uniform draw in half precision is
 sometimes exactly 0, so its logarithm needs a guard too.
 
-Quiet on: float32 regions and built-in norm layers. Normalising what cannot be a zero vector is a
-note.
+Quiet on: float32 regions and built-in norm layers. Guarding what is hardly ever zero, such as a
+weight or a sum of probabilities, is a note.
 
 ## Example
 
@@ -32,7 +32,16 @@ from functools import partial
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
-from dtype_lint.analysis.values import EXPLICIT, FALSE, HALF, RELATIVE, SCALAR, STORED, Value
+from dtype_lint.analysis.values import (
+    EXPLICIT,
+    FALSE,
+    HALF,
+    RELATIVE,
+    SCALAR,
+    STORED,
+    UNKNOWN,
+    Value,
+)
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
 from dtype_lint.rules.support import dtype_sources, regions
@@ -95,14 +104,25 @@ def _hazard(
     ways = [partial(regions.widen, starts=[guard], ends_at=_is_tame)]
     if index is not None:
         ways.append(partial(_raise_floor, guard=guard, index=index))
+    guarded = [each for each in guard.inputs if each.dtype != SCALAR]
+    far_from_zero = index is not None and all(map(_stays_positive, guarded))
     return Hazard(
         guard.node,
-        graded("warning", guard.evidence),
+        graded("note" if far_from_zero else "warning", guard.evidence),
         f"{problem}; do this step in float32 and cast the result back",
         halves & guard.halves,
         (related(use, "the guarded operation"),),
         attempt(flow, "Apply the guard in float32", *ways),
     )
+
+
+def _stays_positive(value: Value) -> bool:
+    """Recognise the sum of a router's weights, and a learned scale."""
+    if value.op == ops.SUM:
+        found = queries.sources(value.inputs[0], ops.SAME_VALUES | {ops.RANK})
+        return all(each.op in (ops.SOFTMAX, ops.SIGMOID) for each in found)
+    found = queries.sources(value, ops.ALIASES | {ops.MOVE, ops.JOIN, ops.EXP})
+    return all(each.facts & STORED for each in found)
 
 
 def _is_tame(value: Value) -> bool:
@@ -156,6 +176,16 @@ def _can_be_zero(value: Value) -> bool:
     return False
 
 
+def _is_shaped_like_a_weight(draw: Value) -> bool:
+    """Recognise `empty_like(layer.weight).uniform_()` in code that initialises another layer."""
+    made = draw.input("x") or draw
+    name = made.api.name if made.api else ""
+    return (
+        name.endswith("_like") and made.data is None and made.dtype == UNKNOWN
+        and isinstance(made.nodes[0] if made.nodes else None, ast.Attribute)
+    )  # fmt: skip
+
+
 def _log_of_uniform(log: Value) -> Iterator[Hazard]:
     """A uniform draw from 0 in half precision is exactly 0 about once in a few hundred."""
     draw = log.input("x")
@@ -173,6 +203,7 @@ def _log_of_uniform(log: Value) -> Iterator[Hazard]:
         from_zero = name in ("rand", "rand_like")
     # A weight is drawn in the default dtype, which is half while a half-precision model is built.
     initial = log.site.frame.constructing and not any(o.facts & EXPLICIT for o in draw.origins)
+    initial |= _is_shaped_like_a_weight(draw)
     if from_zero and (initial or draw.dtype == HALF):
         message = (
             "Drawn in half precision, this is sometimes exactly 0 and its logarithm is -inf; "

@@ -7,7 +7,8 @@ A wholly masked row then gives NaN. If that row is overwritten later, the output
 the gradients are NaN, so a gradient scaler skips every step.
 
 Quiet on: masks that are selected, causal masks on their own, and sums that are clamped. A mask
-that imported code makes is a note.
+that imported code makes is a note. So is a lone `[:, None, None, :]` mask of keys, which covers a
+row only when a sequence is empty.
 
 ## Example
 
@@ -102,6 +103,8 @@ def _report(flow: Flow, add: Value, added: list[Mask]) -> Iterator[Hazard]:
         )
     # A shared helper's mask is better fixed once, there, than reported in each model.
     level: Level = "warning" if local or len(added) == 2 else "note"
+    if len(added) == 1 and masks.hides_keys_only(mask) and not mask_fixes.rivals(flow, mask):
+        level = "note"
     ends = [related(each.entry, "the mask is made here") for each in added]
     ends += [related(softmax, "reaches a softmax here") for softmax in mask.softmaxes[:1]]
     if not here:

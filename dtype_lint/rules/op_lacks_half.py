@@ -27,7 +27,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import queries
+from dtype_lint.analysis import paths, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
 from dtype_lint.analysis.values import (
@@ -92,6 +92,11 @@ def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
     yield Hazard(value.node, graded(level, halves[0].evidence), problem, lacks, (), fix)
 
 
+def _upcasts_by_device(value: Value, joins: list[Value]) -> bool:
+    tests = [test for join in joins for test in paths.conditions(join.inputs[0].site)]
+    return value.op == ops.RESAMPLE and any("device" in test or "cpu" in test for test in tests)
+
+
 def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
     """Report an operand that is upcast on some paths only, or is a float of unknown precision."""
     operand = value.input("x")
@@ -107,7 +112,8 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
         uncovered = lacks & BFLOAT16 if halves else 0
         for join in halves:
             uncovered &= ~join.halves if join.halves != BOTH else BOTH
-        if uncovered and value.op != ops.TO_NUMPY:
+        # Resampling lacks half precision on the CPU alone, so an upcast for one device is right.
+        if uncovered and value.op != ops.TO_NUMPY and not _upcasts_by_device(value, halves):
             message = (
                 "On the path that does not upcast, this has no kernel for bfloat16 and raises; "
                 "always compute it in float32"

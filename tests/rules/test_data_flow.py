@@ -52,6 +52,61 @@ PROGRAMS = {
         def coarse_unit(x):
             return keras.ops.normalize(x, epsilon=1e-2)  # MXP302
     """),
+    "a mask of keys covers no row": TORCH
+    + dedent("""
+        def by_key(scores, keep):
+            bias = (1.0 - keep.unsqueeze(1).unsqueeze(2)) * torch.finfo(scores.dtype).min
+            return (scores + bias.to(scores.dtype)).softmax(-1)
+        def by_query(scores, keep):
+            bias = (1.0 - keep[:, None, :, None]) * torch.finfo(scores.dtype).min
+            return (scores + bias.to(scores.dtype)).softmax(-1)  # MXP203
+    """),
+    "guards of what stays positive": TORCH
+    + dedent("""
+        def route(logits):
+            best = logits.softmax(-1).topk(2).values
+            return best / (best.sum(-1, keepdim=True) + 1e-20)
+        def share(x):
+            active = x.relu()
+            return active / (active.sum(-1, keepdim=True) + 1e-20)  # MXP401
+    """),
+    "layers that are listed as staying float32": TORCH
+    + dedent("""
+        class Model(nn.Module):
+            _keep_in_fp32_modules = ["clock"]
+            def __init__(self):
+                super().__init__()
+                self.clock, self.other = nn.Linear(4, 4), nn.Linear(4, 4)
+            def forward(self, x):
+                ticks = self.clock(torch.randn(4))
+                return self.other(torch.randn(4))  # MXP102
+    """),
+    "an upcast for the one device that needs it": TORCH
+    + dedent("""
+        def resize(x):
+            if x.device.type == "cpu":
+                x = x.float()
+            return F.interpolate(x, size=4, mode="bilinear", antialias=True)
+    """),
+    "each function that makes float32 is blamed": TORCH
+    + dedent("""
+        def ratio(mask):
+            return mask.sum(1).float() / 8  # MXP101
+        def grid(n):
+            return torch.linspace(0, 1, n)  # MXP102
+        class Head(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.dense = nn.Linear(4, 4)
+            def forward(self, mask):
+                return self.dense(grid(4) * ratio(mask))
+    """),
+    "a draw in the dtype of a weight": TORCH
+    + dedent("""
+        def reset(layer):
+            layer.rate.copy_(torch.empty_like(layer.rate).uniform_(0, 16).log_())  # MXP401
+            layer.step.copy_(torch.empty_like(layer.step).uniform_(1, 16).log_())
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):

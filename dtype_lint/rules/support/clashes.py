@@ -4,14 +4,16 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 
 from dtype_lint.analysis import paths, queries
-from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.frames import Flow, Site
 from dtype_lint.analysis.values import (
     ESTABLISHED,
     HALF,
     MAYBE,
     NUMPY,
+    OPAQUE,
     STORED,
     UPCAST,
     WEAK,
@@ -43,19 +45,37 @@ def halves_of(clash: Clash) -> int:
 
 def level_of(clash: Clash) -> Level:
     level = graded("error", clash.half.value.evidence if clash.half else ESTABLISHED)
+    wide, frame = clash.wide.value, clash.op.site.frame
+    if _is_in_kept_layer(clash.op.site):
+        return "note"
+    # Imported code was run without the settings that choose between its paths.
+    doubtful = bool(wide.facts & MAYBE) or frame.module is not frame.flow.module
     if clash.half is None or clash.half.value.facts & STORED:
-        # Some libraries list the layers that stay float32, and upcast what goes into them.
-        modules = {
-            clash.op.site.frame.module,
-            *(o.site.frame.module for o in clash.wide.value.origins),
-        }
-        if clash.wide.value.facts & UPCAST and any(
-            "keep_in_fp32" in module.text for module in modules
-        ):
+        modules = {frame.module, *(origin.site.frame.module for origin in wide.origins)}
+        if wide.facts & UPCAST and any(module.float32_layers for module in modules):
             return "note"
-        if clash.wide.value.op == ops.CAST and clash.wide.value.node is clash.wide.node:
-            level = min(level, "warning", key=_LEVELS.index)
-    return "warning" if level == "error" and clash.wide.value.facts & MAYBE else level
+        doubtful |= wide.op == ops.CAST and wide.node is clash.wide.node
+    return "warning" if level == "error" and doubtful else level
+
+
+def _is_in_kept_layer(site: Site) -> bool:
+    """Tell whether a statement runs in a sublayer that its library lists as staying float32."""
+    sites = [site]
+    while sites[-1].frame.caller is not None:
+        sites.append(sites[-1].frame.caller)
+    kept = {name for each in sites for name in each.frame.module.float32_layers}
+    return bool(kept) and any(
+        isinstance(node, ast.Call) and getattr(node.func, "attr", "") in kept
+        for each in sites
+        if isinstance(each.statement, ast.Assign | ast.AugAssign | ast.Return)
+        for node in ast.walk(each.statement)
+    )
+
+
+def _is_a_mode_of_imported_code(flow: Flow, origin: Value, wide: Value) -> bool:
+    """Tell whether imported code widens a float on purpose, and on some paths only."""
+    widens = origin.op == ops.CAST and any(v.dtype in (HALF, WIDE, OPAQUE) for v in origin.inputs)
+    return widens and bool(wide.facts & MAYBE) and not queries.is_local(flow, origin.site)
 
 
 def _is_guards_fault(flow: Flow, clash: Clash) -> bool:
@@ -87,16 +107,15 @@ def report(flow: Flow, accepts: Callable[[Value], bool], describe: str) -> Itera
     """Yield one hazard for each accepted origin of float32, with all the places it clashes."""
     groups: dict[ast.AST, list[tuple[Value, Clash]]] = defaultdict(list)
     for clash in flow.clashes:
-        origins = clash.wide.value.origins
-        if not origins or is_scalar(clash) or not halves_of(clash):
+        if not clash.wide.value.origins or is_scalar(clash) or not halves_of(clash):
             continue
         if clash.op.op == ops.CONTROL and clash.half is None and not _is_used(flow, clash.op):
             continue
         if _is_on_another_path(clash) or _is_guards_fault(flow, clash):
             continue
-        origin = _main_origin(flow, origins)
-        if accepts(origin) and (anchor := _anchor(flow, origin, clash)):
-            groups[anchor].append((origin, clash))
+        for origin in _blamed_origins(flow, clash.wide.value):
+            if accepts(origin) and (anchor := _anchor(flow, origin, clash)):
+                groups[anchor].append((origin, clash))
     for anchor, members in groups.items():
         origin, clashes = members[0][0], [clash for _, clash in members]
         level = max(map(level_of, clashes), key=_LEVELS.index)
@@ -131,8 +150,14 @@ def _where(flow: Flow, op: Value) -> str:
     return "in imported code"
 
 
-def _main_origin(flow: Flow, origins: tuple[Value, ...]) -> Value:
-    return next((each for each in origins if queries.is_local(flow, each.site)), origins[0])
+def _blamed_origins(flow: Flow, wide: Value) -> list[Value]:
+    """Return one origin for each function of this file, since each alone would make it raise."""
+    local: dict[ast.AST, Value] = {}
+    for origin in wide.origins:
+        if queries.is_local(flow, origin.site):
+            local.setdefault(origin.site.frame.node, origin)
+    imported = (each for each in wide.origins if not _is_a_mode_of_imported_code(flow, each, wide))
+    return list(local.values() or islice(imported, 1))
 
 
 def _anchor(flow: Flow, origin: Value, clash: Clash) -> ast.AST | None:
@@ -153,7 +178,9 @@ def _ends(flow: Flow, anchor: ast.AST, origin: Value, clashes: list[Clash]) -> t
         ends.append(related(origin, "becomes float32 here"))
     steps = _steps(flow, first.wide)
     others = [
-        related(o, "is float32 here too") for o in first.wide.value.origins if o is not origin
+        related(other, "is float32 here too")
+        for other in first.wide.value.origins
+        if other is not origin and other.site.frame.node is origin.site.frame.node
     ]
     ends += steps[:1] + meetings[1:2] + others[:1] + steps[1:3] + others[1:] + meetings[2:]
     here = (flow.module.path, getattr(anchor, "lineno", 0))

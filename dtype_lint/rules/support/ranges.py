@@ -15,6 +15,7 @@ _KEEP_SIGN = ops.SAME_VALUES | {
     ops.SUM,
     ops.MEAN,
     ops.CUMSUM,
+    ops.CONCAT,
     ops.ADD,
     ops.FILL,
     ops.TRIANGLE,
@@ -75,14 +76,16 @@ def sign(value: Value, depth: int = 0) -> int:
         return 0
     signs = [sign(each, depth + 1) for each in inputs]
     if value.op == ops.NEGATE:
-        return -signs[0]
+        # A negated running total is a decay, as in volume rendering and survival models.
+        totals = all(each.op == ops.CUMSUM for each in queries.sources(inputs[0]))
+        return -signs[0] or -totals
     if value.op == ops.MINIMUM:
         return -1 if any(each.const is not None for each in inputs) else min(signs)
     if value.op in (ops.MULTIPLY, ops.DIVIDE, ops.MATMUL) and len(signs) == 2:
         return signs[0] * signs[1]
     if value.op == ops.SUBTRACT and len(signs) == 2:
         signs[1] = -signs[1]
-    if value.op in (ops.FILL, ops.SELECT):
+    if value.op in (ops.FILL, ops.SELECT, ops.CONCAT):
         signs = [each for each, source in zip(signs, inputs, strict=True) if source.const != 0]
     return signs[0] if len(set(signs)) == 1 else 0
 
