@@ -93,8 +93,10 @@ class Engine:
         ]
         if not findings:
             return findings
-        from dtype_lint.suppression import Suppressions
+        from dtype_lint.suppression import Suppressions, may_hide_findings
 
+        if not may_hide_findings(source.text):
+            return findings
         suppressions = Suppressions(source.text, noqa=noqa)
         return [each for each in findings if not suppressions.hides(each.code, each.line)]
 

@@ -16,6 +16,7 @@ _OURS = re.compile(
 )
 _FLAKE8_FILE = re.compile(r"(?i)# flake8[:=]\s*noqa(?!:\s?[A-Z]+[0-9])")
 _ANY_MARK = re.compile(r"(?i)#\s*(?:noqa|flake8|dtype-lint)")
+_OTHER_TOOLS = re.compile(r"#\s?noqa: ?[A-LN-Z]\d+(?:, ?[A-LN-Z]\d+)*$", re.MULTILINE)
 _WORD = re.compile(r"[^,\s]+")
 
 
@@ -61,6 +62,11 @@ class Suppressions:
 
     def hides(self, code: str, line: int) -> bool:
         return any(directive.hides(code) for directive in self.covering(line))
+
+
+def may_hide_findings(text: str) -> bool:
+    """Tell whether a comment may be ours, without tokenising, which costs more than a check."""
+    return any(not _OTHER_TOOLS.match(text, mark.start()) for mark in _ANY_MARK.finditer(text))
 
 
 class Row(NamedTuple):

@@ -17,6 +17,7 @@ from dtype_lint.analysis import (
 )
 from dtype_lint.analysis.assumptions import role_of, words
 from dtype_lint.analysis.frames import Frame
+from dtype_lint.analysis.modules import CONSTRUCTORS, ENTRY_POINTS, is_long_helper
 from dtype_lint.analysis.objects import (
     Arguments,
     Class,
@@ -62,7 +63,6 @@ _SAME_LAYER = frozenset(
     {"to", "cuda", "cpu", "eval", "train", "half", "bfloat16", "requires_grad_"}
 )
 _SHORT_CONSTRUCTOR = 15  # lines
-_LONGEST_IMPORTED_HELPER = 120
 _RESHAPING = frozenset(
     {"view", "reshape", "transpose", "permute", "unsqueeze", "expand", "expand_dims", "flatten"}
 )
@@ -112,19 +112,16 @@ def is_worth_following(callee: Function, arguments: Arguments) -> bool:
     """Tell whether imported code can matter. Most of a base class is long bookkeeping."""
     definition = callee.definition
     name = getattr(definition, "name", "")
-    if name in functions.ENTRY_POINTS:
+    if name in ENTRY_POINTS:
         return True
     lines = (definition.end_lineno or 0) - definition.lineno
-    if name in functions.CONSTRUCTORS:
+    if name in CONSTRUCTORS:
         return bool(callee.owner and callee.owner.framework) and (
             lines < _SHORT_CONSTRUCTOR
             or callee.module.makes_tensors(definition)
-            or bool(
-                callee.owner
-                and any(callee.owner.methods.get(entry) for entry in functions.ENTRY_POINTS)
-            )
+            or bool(callee.owner and any(callee.owner.methods.get(entry) for entry in ENTRY_POINTS))
         )
-    if lines > _LONGEST_IMPORTED_HELPER:
+    if is_long_helper(definition):
         return False
     given = arguments.values + [value for value, _ in arguments.keywords.values()]
     if any(is_tensor(value) or isinstance(value, Dtype | Items) for value in given):

@@ -5,6 +5,7 @@ import ast
 from dtype_lint.analysis import calls, dtypes, functions, names, tensors
 from dtype_lint.analysis.assumptions import role_of
 from dtype_lint.analysis.frames import Frame
+from dtype_lint.analysis.modules import CONSTRUCTORS
 from dtype_lint.analysis.objects import Arguments, Class, Function, Instance, Library
 from dtype_lint.analysis.values import (
     FALSE,
@@ -136,7 +137,7 @@ def build(instance: Instance, frame: Frame) -> None:
     cls, arguments = instance.cls, instance.arguments or Arguments([], [], {}, starred=True)
     if cls.framework == JAX and not cls.find("__init__"):
         _set_fields(instance, arguments)
-    for name in functions.CONSTRUCTORS:
+    for name in CONSTRUCTORS:
         owner = cls.find(name)
         if owner is None or (name in ("build", "setup") and cls.framework in ("", TORCH)):
             continue

@@ -5,6 +5,7 @@ from typing import Any
 
 from dtype_lint.analysis import assumptions, expressions, joins, names, roots, statements
 from dtype_lint.analysis.frames import Flow, Frame
+from dtype_lint.analysis.modules import CONSTRUCTORS, ENTRY_POINTS
 from dtype_lint.analysis.objects import Arguments, Function, Instance
 from dtype_lint.analysis.values import (
     ASSUMED,
@@ -39,8 +40,6 @@ from dtype_lint.analysis.values import (
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, JAX
 
-ENTRY_POINTS = ("forward", "call", "__call__")
-CONSTRUCTORS = ("__init__", "__post_init__", "build", "setup")
 DEEPEST_CALL = 30
 _DEEPEST_IMPORTED_CALL = 5
 _MOST_CONTEXTS = 24

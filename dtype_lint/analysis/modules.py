@@ -14,6 +14,9 @@ from dtype_lint.frameworks.api import KERAS, TF
 
 # Imported trees are kept up to this much source. A tree takes about 25 times its text.
 KEPT_CHARACTERS = 2_200_000
+ENTRY_POINTS = ("forward", "call", "__call__")
+CONSTRUCTORS = ("__init__", "__post_init__", "build", "setup")
+_LONGEST_IMPORTED_HELPER = 120  # lines
 _FRAMEWORK_WORDS = ("torch", "tensorflow", "keras", "jax", "flax", " tf.")
 _IMPORT = re.compile(
     r"import(?: [\w., *]*?| \([^)]*?)\b(?:torch|tensorflow|tf|tf_keras|keras|jax|jnp|flax|nn|\*)\b"
@@ -35,6 +38,8 @@ _CHILDREN: dict[type, tuple[str, ...]] = {
     ast.ListComp: ("elt",),
     ast.GeneratorExp: ("elt",),
     ast.UnaryOp: ("operand",),
+    ast.BinOp: ("left", "right"),
+    ast.AugAssign: ("value",),
     ast.Try: ("body", "orelse"),
     **dict.fromkeys((ast.If, ast.IfExp, ast.For, ast.While), ("body", "orelse")),
     **dict.fromkeys(
@@ -74,11 +79,32 @@ class Binding(NamedTuple):
     conditional: bool
 
 
+class Members(NamedTuple):
+    methods: dict[str, ast.FunctionDef]
+    fields: dict[str, ast.expr | None]
+
+
 def mentions_framework(text: str) -> bool:
     """Tell whether a file imports a framework, perhaps through its project, or defines a layer."""
     if "def forward(" in text or "def call(" in text:
         return True
     return any(word in text for word in _FRAMEWORK_WORDS) and bool(_IMPORT.search(text))
+
+
+def is_long_helper(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> bool:
+    is_long = (function.end_lineno or 0) - function.lineno > _LONGEST_IMPORTED_HELPER
+    return is_long and getattr(function, "name", "") not in ENTRY_POINTS + CONSTRUCTORS
+
+
+def _is_bookkeeping(operation: ast.AST) -> bool:
+    """Recognise arithmetic on strings and lists."""
+    for field in ("left", "right", "value"):
+        side = getattr(operation, field, None)
+        if isinstance(side, ast.JoinedStr | ast.List | ast.Tuple) or (
+            isinstance(side, ast.Constant) and isinstance(side.value, str)
+        ):
+            return True
+    return False
 
 
 class Module:
@@ -88,6 +114,7 @@ class Module:
         self.path, self.tree, self.text, self.size = path, tree, text, len(text)
         self._lines: list[str] = []
         self._makers: dict[ast.AST, bool] = {}
+        self._members: dict[ast.ClassDef, Members] = {}
         self.bindings: dict[str, list[Binding]] = {}
         self.star_imports: list[ast.ImportFrom] = []
         self.frameworks: set[str] = set()
@@ -112,11 +139,10 @@ class Module:
         for node in queue:
             kind = type(node)
             if kind is ast.BinOp or kind is ast.AugAssign:
-                return True
-            if isinstance(node, ast.Call):
-                name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-                if name in _SHORT_NAMES or (name in self.bindings and type(node.func) is ast.Name):
+                if not _is_bookkeeping(node):
                     return True
+            elif isinstance(node, ast.Call) and self._may_compute(node.func):
+                return True
             for field in _CHILDREN.get(kind, ()):
                 child = getattr(node, field)
                 if type(child) is list:
@@ -124,6 +150,37 @@ class Module:
                 elif child is not None:
                     queue.append(child)
         return False
+
+    def _may_compute(self, callee: ast.expr) -> bool:
+        if isinstance(callee, ast.Attribute):
+            return callee.attr in _SHORT_NAMES
+        name = getattr(callee, "id", "")
+        return name in self.bindings or name in ("float", "abs")
+
+    def members(self, definition: ast.ClassDef) -> Members:
+        """Return a class's own methods, and its fields with their defaults."""
+        if definition not in self._members:
+            methods, fields = self._members[definition] = Members({}, {})
+            for node in definition.body:
+                if isinstance(node, ast.FunctionDef):
+                    kinds = [getattr(each, "attr", "") for each in node.decorator_list]
+                    if "setter" not in kinds and "deleter" not in kinds:
+                        methods[node.name] = node
+                elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+                    fields[node.target.id] = node.value
+                elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                    fields[node.targets[0].id] = node.value
+        return self._members[definition]
+
+    def drop_long_helpers(self) -> None:
+        """Free the bodies that no importer follows. They are most of a base class."""
+        dropped = 0
+        for top in self.tree.body:
+            for node in top.body if isinstance(top, ast.ClassDef) else [top]:
+                if isinstance(node, ast.FunctionDef) and is_long_helper(node):
+                    dropped += (node.end_lineno or 0) - node.lineno
+                    node.body = [ast.copy_location(ast.Pass(), node)]
+        self.size -= self.size * dropped // (self.text.count("\n") + 1)
 
     def reads_data(self, function: ast.stmt | ast.expr) -> bool:
         """Tell whether a function belongs to a TensorFlow input pipeline."""
@@ -181,6 +238,7 @@ class Project:
         self._used: set[str] = set()
         self._popularity: Counter[str] = Counter()
         self._exists: dict[str, bool] = {}
+        self._located: dict[tuple[str, str, int], tuple[str | None, set[str]]] = {}
 
     def forget(self, path: str) -> None:
         if module := self._modules.pop(path, None):
@@ -212,7 +270,9 @@ class Project:
             text, tree = sources.parse_file(path)
         except sources.SourceError:
             return None  # that file gets its own finding when it is checked
-        return Module(path, text, tree)
+        module = Module(path, text, tree)
+        module.drop_long_helpers()
+        return module
 
     def _has(self, path: str, seen: set[str]) -> bool:
         seen.add(path)
@@ -222,14 +282,22 @@ class Project:
 
     def module_file(self, stem: str, seen: set[str]) -> str | None:
         """Return the file of the module or package at a path without its extension."""
-        for path in (stem + ".py", os.path.join(stem, "__init__.py")):
+        for path in (stem + ".py", f"{stem}{os.sep}__init__.py"):
             if self._has(path, seen):
                 return path
         return None
 
     def locate(self, importer: str, dotted: str, level: int, seen: set[str]) -> str | None:
         """Return the path, without extension, that an import names within the project."""
-        folder = os.path.dirname(importer)
+        key = importer.rpartition(os.sep)[0] or os.sep, dotted, level
+        if key not in self._located:
+            looked_at: set[str] = set()
+            self._located[key] = self._locate(*key, looked_at), looked_at
+        stem, looked_at = self._located[key]
+        seen |= looked_at
+        return stem
+
+    def _locate(self, folder: str, dotted: str, level: int, seen: set[str]) -> str | None:
         parts = dotted.split(".") if dotted else []
         if level:
             for _ in range(level - 1):

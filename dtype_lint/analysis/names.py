@@ -7,7 +7,7 @@ from dtype_lint.analysis import classes, dtypes, expressions, joins, statements
 from dtype_lint.analysis.frames import Flow, Frame
 from dtype_lint.analysis.modules import Binding, Module
 from dtype_lint.analysis.objects import Function, Library, Package, library
-from dtype_lint.analysis.values import NOTHING, Value
+from dtype_lint.analysis.values import FALSE, NOTHING, TRUE, Value
 from dtype_lint.frameworks import LIBRARIES
 
 _BUILTINS = library("builtins")
@@ -33,6 +33,8 @@ def global_value(flow: Flow, module: Module, name: str) -> Value | None:
     bindings = module.bindings.get(name)
     if not bindings:
         return _from_star_import(flow, module, name) if module.star_imports else None
+    if len(bindings) == 1 and type(definition := bindings[0].statement) is ast.FunctionDef:
+        return flow.globals.setdefault(key, Function(definition, module))
     flow.globals[key] = NOTHING  # ends import cycles
     last = max((i for i, each in enumerate(bindings) if not each.conditional), default=0)
     frame = Frame(flow, module, module.tree)
@@ -120,6 +122,8 @@ def member(flow: Flow, package: Package, name: str, importer: Module | None = No
 
 def evaluate_in(flow: Flow, module: Module, node: ast.expr, outer: Frame | None = None) -> Value:
     """Evaluate an expression that stands outside any function body, such as a default."""
+    if type(node) is ast.Constant and type(node.value) is bool:
+        return TRUE if node.value else FALSE
     frame = Frame(flow, module, node)
     frame.outer, frame.constructing = outer, True
     return expressions.evaluate(node, frame)

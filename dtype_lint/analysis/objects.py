@@ -40,7 +40,6 @@ class Library(Object):
     """A dotted name outside the project. `keras` is 2 or 3 where the import tells which."""
 
     def __init__(self, name: str, keras: int = 0) -> None:
-        super().__init__()
         self.name, self.keras = name, keras
         self.api, self.layer = FUNCTIONS.get(name), LAYERS.get(name)
         self.children: dict[str, Library] = {}
@@ -67,7 +66,6 @@ class Package(Object):
     """A module or package of the project, by its path without extension."""
 
     def __init__(self, stem: str) -> None:
-        super().__init__()
         self.stem = stem
 
 
@@ -80,14 +78,12 @@ class Function(Object):
         owner: Class | None = None,
         receiver: Value | None = None,
     ) -> None:
-        super().__init__()
         self.definition, self.module, self.outer = definition, module, outer
         self.owner, self.receiver = owner, receiver
 
 
 class Partial(Object):
     def __init__(self, function: Value, arguments: Arguments) -> None:
-        super().__init__()
         self.function, self.arguments = function, arguments
 
 
@@ -95,24 +91,11 @@ class Class(Object):
     """A class of the project. `framework` is set when its instances are layers."""
 
     def __init__(self, definition: ast.ClassDef, module: Module, outer: Frame | None) -> None:
-        super().__init__()
         self.definition, self.module, self.outer = definition, module, outer
         self.lineage = [self]
         self.keras = 0
         self.record = False
-        self.methods: dict[str, ast.FunctionDef] = {}
-        self.fields: dict[str, ast.expr | None] = {}
-        for node in definition.body:
-            if isinstance(node, ast.FunctionDef):
-                if not any(
-                    getattr(each, "attr", "") in ("setter", "deleter")
-                    for each in node.decorator_list
-                ):
-                    self.methods[node.name] = node
-            elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
-                self.fields[node.target.id] = node.value
-            elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-                self.fields[node.targets[0].id] = node.value
+        self.methods, self.fields = module.members(definition)
 
     def find(self, name: str, after: Class | None = None) -> Class | None:
         """Return the class that defines a method, looking past `after` for `super()`."""
@@ -127,7 +110,6 @@ class Instance(Object):
     """An object of a project class. Its constructor runs when it is first needed."""
 
     def __init__(self, cls: Class, arguments: Arguments | None) -> None:
-        super().__init__()
         self.cls, self.arguments = cls, arguments
         self.attributes: dict[str, Value] = {}
         self.built = False
@@ -137,7 +119,6 @@ class Instance(Object):
 
 class Super(Object):
     def __init__(self, instance: Instance, owner: Class) -> None:
-        super().__init__()
         self.instance, self.owner = instance, owner
 
 
@@ -145,6 +126,5 @@ class Layer(Object):
     """One of a framework's own layers. A container has `children` and no `api`."""
 
     def __init__(self, api: Api | None, options: Arguments, given: Dtype | None = None) -> None:
-        super().__init__()
         self.api, self.options, self.given = api, options, given
         self.children: list[Value] = []

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dtype_lint.analysis import classes, functions, statements
 from dtype_lint.analysis.assumptions import file_is_float32_setting
 from dtype_lint.analysis.frames import Flow, Frame
+from dtype_lint.analysis.modules import ENTRY_POINTS
 from dtype_lint.analysis.objects import Class, Function, Instance
 
 _ENTRY = re.compile(r"def (?:forward|call)\(")
@@ -56,7 +57,7 @@ def _is_script(node: ast.stmt) -> bool:
 
 
 def _has_entry(node: ast.ClassDef) -> bool:
-    return any(getattr(each, "name", "") in functions.ENTRY_POINTS for each in node.body)
+    return any(getattr(each, "name", "") in ENTRY_POINTS for each in node.body)
 
 
 def _can_matter(function: Function) -> bool:
@@ -87,7 +88,7 @@ def _instance(cls: Class, flow: Flow) -> Instance:
 def _run_layer(cls: Class, top: Frame) -> None:
     if not cls.framework:
         return
-    for name in functions.ENTRY_POINTS:
+    for name in ENTRY_POINTS:
         if name in cls.methods:
             instance = _instance(cls, top.flow)
             _run_unvisited(Function(cls.methods[name], cls.module, cls.outer, cls, instance), top)
