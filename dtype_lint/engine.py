@@ -93,18 +93,21 @@ class Engine:
         ]
         if not findings:
             return findings
-        from dtype_lint.suppression import Suppressions, may_hide_findings
+        from dtype_lint.suppression import Suppressions, may_hide
 
-        if not may_hide_findings(source.text):
+        if not may_hide(source.text, {each.line for each in findings}):
             return findings
         suppressions = Suppressions(source.text, noqa=noqa)
         return [each for each in findings if not suppressions.hides(each.code, each.line)]
 
     def _analyse(self, source: Source, policy: Policy, tree: ast.Module | None) -> list[Finding]:
-        if self._checker is None:
-            from dtype_lint.checker import Checker
+        from dtype_lint.analysis.modules import mentions_framework
+        from dtype_lint.checker import Checker
 
-            self._checker = Checker()
+        if tree is None and not mentions_framework(source.text):
+            source.check_syntax()
+            return []
+        self._checker = self._checker or Checker()
         checked = self._checker.check(
             source.path, source.text, tree or source.parse(), policy.codes, policy.target_dtypes
         )

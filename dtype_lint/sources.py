@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import stat
+import symtable
 import sys
 import warnings
 from collections.abc import Sequence
@@ -115,6 +116,15 @@ class Source:
 
     def parse(self) -> ast.Module:
         return parse_text(self.text, self.path)
+
+    def check_syntax(self) -> None:
+        """Raise what `parse` would. A symbol table needs no tree, and so takes half the time."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                symtable.symtable(self.text, "<syntax>", "exec")
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self.parse()
 
     def locate(self, line: int) -> tuple[int | None, int]:
         """Return the notebook cell, if any, and the line number that the user knows."""
@@ -257,8 +267,6 @@ def _code_lines(text: str) -> list[str]:
 
 def _probe_depth(text: str) -> None:
     """Raise `RecursionError` for a deep tree: building a symbol table does count levels."""
-    import symtable
-
     with contextlib.suppress(SyntaxError):
         symtable.symtable(text, "<depth>", "exec")
 

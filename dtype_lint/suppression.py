@@ -4,7 +4,7 @@ import io
 import re
 import tokenize
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from dtype_lint.selection import prefix_of
@@ -16,7 +16,7 @@ _OURS = re.compile(
 )
 _FLAKE8_FILE = re.compile(r"(?i)# flake8[:=]\s*noqa(?!:\s?[A-Z]+[0-9])")
 _ANY_MARK = re.compile(r"(?i)#\s*(?:noqa|flake8|dtype-lint)")
-_OTHER_TOOLS = re.compile(r"#\s?noqa: ?[A-LN-Z]\d+(?:, ?[A-LN-Z]\d+)*$", re.MULTILINE)
+_JOINS_LINES = re.compile("\\\\\n|'{3}|\"{3}")
 _WORD = re.compile(r"[^,\s]+")
 
 
@@ -64,9 +64,17 @@ class Suppressions:
         return any(directive.hides(code) for directive in self.covering(line))
 
 
-def may_hide_findings(text: str) -> bool:
-    """Tell whether a comment may be ours, without tokenising, which costs more than a check."""
-    return any(not _OTHER_TOOLS.match(text, mark.start()) for mark in _ANY_MARK.finditer(text))
+def may_hide(text: str, lines: Container[int]) -> bool:
+    """Tell whether a comment may cover these lines. Tokenising costs more than the whole check."""
+    line, counted = 1, 0
+    for mark in _ANY_MARK.finditer(text):
+        line += text.count("\n", counted, mark.start())
+        counted = mark.start()
+        start = text.rfind("\n", 0, counted) + 1
+        joined = _JOINS_LINES.search(text, max(start - 2, 0), counted)
+        if line in lines or joined or not mark[0].lower().endswith("noqa"):
+            return True
+    return False
 
 
 class Row(NamedTuple):

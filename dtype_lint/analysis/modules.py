@@ -13,7 +13,7 @@ from dtype_lint.frameworks import FUNCTIONS, LAYERS, METHODS, PACKAGES, ops
 from dtype_lint.frameworks.api import KERAS, TF
 
 # Imported trees are kept up to this much source. A tree takes about 25 times its text.
-KEPT_CHARACTERS = 2_200_000
+KEPT_CHARACTERS = 2_700_000
 ENTRY_POINTS = ("forward", "call", "__call__")
 CONSTRUCTORS = ("__init__", "__post_init__", "build", "setup")
 _LONGEST_IMPORTED_HELPER = 120  # lines
