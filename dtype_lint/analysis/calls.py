@@ -62,6 +62,8 @@ _BETWEEN_TENSORS = {"max": FUNCTIONS["torch.maximum"], "min": FUNCTIONS["torch.m
 _SAME_LAYER = frozenset(
     {"to", "cuda", "cpu", "eval", "train", "half", "bfloat16", "requires_grad_"}
 )
+# In a file that uses several libraries, these do not tell whose array it is.
+_SHARED_METHODS = frozenset({"astype", "numpy"})
 _SHORT_CONSTRUCTOR = 15  # lines
 _RESHAPING = frozenset(
     {"view", "reshape", "transpose", "permute", "unsqueeze", "expand", "expand_dims", "flatten"}
@@ -247,8 +249,11 @@ def _tensor_method(
     name = function.attr
     framework = receiver.framework or frame.framework or min(frame.module.frameworks, default="")
     api = METHODS[framework].get(name) if framework else None
+    guessed = not (receiver.framework or frame.framework)
     if api is None and not receiver.framework and TORCH in frame.module.frameworks:
         api = METHODS[TORCH].get(name)
+    if guessed and name in _SHARED_METHODS:
+        api = None
     if name in ("set", "add") and framework == JAX and isinstance(function.value, ast.Subscript):
         api = _SET  # `x.at[index].set(value)`
     with_receiver = Arguments(

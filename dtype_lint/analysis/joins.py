@@ -79,6 +79,8 @@ def join(a: Value, b: Value, site: Site, a_halves: int = BOTH, b_halves: int = B
         result.origins = merge_origins(a.origins, b.origins)
     elif a.dtype == WIDE and b.dtype != SCALAR:
         result.facts |= MAYBE | a.facts & WEAK
+    elif a.dtype == WIDE and b.const:  # a scale that is a tensor on one path and 1.0 on the other
+        result.facts |= MAYBE
     elif a.dtype == HALF:
         result.halves = a.halves if a.site.halves == BOTH else BOTH
     a.used_by(result)

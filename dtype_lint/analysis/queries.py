@@ -109,13 +109,18 @@ def is_floating(value: Value) -> bool:
     """Tell whether a half tensor is known to be floating, so that its dtype is safe to cast to."""
     if value.framework in (TF, KERAS):
         return True  # an integer here would already be refused in float32
+    return shows_floating(value)
+
+
+def shows_floating(value: Value) -> bool:
+    """Tell whether a half tensor's own source, name or use rules out an integer."""
     for source in upstream_while(value, lambda each: each.dtype == HALF, 30):
         if source.dtype != HALF:
             continue
         if source.evidence == ESTABLISHED or source.facts & FLOATING:
             return True
         for user in consumers(source):
-            if user.op in _FLOAT_ONLY or (user.op == ops.PARAMETER and user.facts & FLOATING):
+            if user.op in _FLOAT_ONLY or _is_used_as_an_activation(user):
                 return True
             if (
                 user.op == ops.CLAMP
@@ -126,6 +131,11 @@ def is_floating(value: Value) -> bool:
             if user.op in _FLOAT_ONLY_IN_TORCH and user.framework == TORCH:
                 return True
     return False
+
+
+def _is_used_as_an_activation(parameter: Value) -> bool:
+    named_so = parameter.op == ops.PARAMETER and bool(parameter.facts & FLOATING)
+    return named_so and any(user.api for user in downstream(parameter, ops.ALIASES, 20))
 
 
 _POSITION_OPS = ops.SAME_VALUES | ops.ARITHMETIC | {

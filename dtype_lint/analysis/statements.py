@@ -16,6 +16,7 @@ from dtype_lint.analysis.values import (
     OBJECT,
     SCALAR,
     SETTING,
+    SPECTRUM,
     WEAK,
     WIDE,
     Clash,
@@ -198,6 +199,8 @@ def _loop(node: ast.For | ast.While, frame: Frame) -> None:
 def _changes_width(before: Value, after: Value | None) -> bool:
     if after is None or after.dtype == before.dtype:
         return False
+    if before.dtype == HALF and after.facts & SPECTRUM:
+        return True
     return {before.dtype, after.dtype} == {HALF, WIDE} and not (before.facts | after.facts) & WEAK
 
 

@@ -39,6 +39,7 @@ from dtype_lint.analysis.values import (
     FLOAT16_MAX,
     FLOAT32_MAX,
     HALF,
+    INTEGRAL,
     RELATIVE,
     STORED,
     WIDE,
@@ -96,6 +97,8 @@ def _too_large(flow: Flow, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
         outcome = "it becomes infinite, and a wholly masked row gives NaN"
         harmless = mask.coverage == masks.OPEN or (mask.fused and not mask.softmaxes)
         level = "note" if harmless and not mask.products else "warning"
+    if _may_be_integer(mask):
+        level = "note"
     if narrowed.facts & STORED:
         uses = [
             each for each in mask.holders if each.op not in ops.SAME_VALUES and each is not entry
@@ -118,6 +121,13 @@ def _too_large(flow: Flow, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
     )
 
 
+def _may_be_integer(mask: Mask) -> bool:
+    """A whole number in a tensor that nothing shows to be floating may be an index or a code."""
+    if mask.softmaxes or mask.narrowed is None or not mask.constant.value.facts & INTEGRAL:
+        return False
+    return not queries.shows_floating(mask.narrowed)
+
+
 def _ends(mask: Mask, narrowed: Value) -> tuple[Related, ...]:
     ends = [related(narrowed, "is in a half-precision tensor here")]
     constant = mask.constant.value
@@ -136,6 +146,7 @@ def _bound(rewrite: Rewrite, mask: Mask) -> None:
         rewrite.safe = mask_fixes.only_softmax_sees(mask) and not mask_fixes.rivals(
             rewrite.flow, mask
         )
+    rewrite.safe &= not _may_be_integer(mask)
     is_limit = abs(mask.number) == FLOAT32_MAX and mask_fixes.is_spelt_out(node, value)
     mask_fixes.bound_constant(rewrite, mask, halve, replace=is_limit)
 

@@ -32,11 +32,13 @@ from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
 from dtype_lint.analysis.values import (
     ASSUMED,
+    ESTABLISHED,
     EXPECTED,
     HALF,
     INT,
     MAYBE,
     SCALAR,
+    SPECTRUM,
     UNKNOWN,
     WIDE,
     Value,
@@ -72,6 +74,8 @@ def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
         yield from _sometimes_half(flow, value, lacks)
     if not (lacks and halves) or value.site.frame.constructing:
         return
+    if value.api and ".ifft" in value.api.name and halves[0].evidence < ESTABLISHED:
+        return  # what comes from outside into an inverse transform is complex
     lacks &= value.site.halves & halves[0].halves
     name = quoted(getattr(value.node, "func", value.node), "This operation")
     level: Level = "error"
@@ -130,6 +134,9 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
 
 
 def _upcast(rewrite: Rewrite, value: Value) -> None:
+    runs = [each for each in rewrite.flow.ops[value.op] if each.node is value.node]
+    if any(source.facts & SPECTRUM for run in runs for source in run.inputs):
+        raise Unfixable  # `.float()` would drop the imaginary part
     dtype = dtype_sources.of_result(value) if value.dtype == HALF else None
     for index, source in enumerate(value.inputs):
         is_operand = value.roles[index] in "xy" and source.dtype not in (SCALAR, INT)

@@ -107,6 +107,17 @@ PROGRAMS = {
             layer.rate.copy_(torch.empty_like(layer.rate).uniform_(0, 16).log_())  # MXP401
             layer.step.copy_(torch.empty_like(layer.step).uniform_(1, 16).log_())
     """),
+    "values that may be integers, or another library's": TORCH
+    + dedent("""
+        def kind(x):
+            return str(type(x))
+        def to_array(obj):
+            return obj.numpy() if kind(obj) else obj
+        def restore(x):
+            return torch.fft.ifft(x)
+        def pack(color):
+            return color[0] + 256 * color[1] + 256 * 256 * color[2]
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):
@@ -352,6 +363,32 @@ PROGRAMS = {
 def test_program(name, tmp_path):
     write(tmp_path, {"model.py": PROGRAMS[name]})
     assert reported(tmp_path / "model.py") == marked(tmp_path / "model.py")
+
+
+def test_an_fft_that_a_loop_feeds_its_own_spectrum_is_not_upcast(tmp_path):
+    program = dedent("""
+        def once(x):
+            return torch.fft.fft(x)
+        def every_axis(x):
+            for axis in range(x.ndim):
+                x = torch.fft.fft(x, dim=axis)
+            return x
+    """)
+    write(tmp_path, {"model.py": TORCH + program})
+    found = check(tmp_path / "model.py").findings
+    assert [(f.code, f.fix is not None) for f in found] == [("MXP105", True), ("MXP105", False)]
+
+
+def test_a_scale_that_is_float32_on_one_path_is_only_a_warning(tmp_path):
+    program = dedent("""
+        class Embed(keras.layers.Layer):
+            def __init__(self, scaled):
+                self.scale = tf.math.sqrt(8.0) if scaled else 1.0
+            def call(self, x):
+                return x * self.scale
+    """)
+    write(tmp_path, {"model.py": TF + program})
+    assert [f.level for f in check(tmp_path / "model.py").findings] == ["warning"]
 
 
 TABLE = "import torch\ndef table(n):\n    return torch.randn(n, 4)\n"

@@ -9,6 +9,7 @@ from dtype_lint.analysis.objects import Layer
 from dtype_lint.analysis.values import (
     BOOL,
     EXTREME,
+    HALF,
     INT,
     NUMPY,
     OPTIONAL,
@@ -123,6 +124,8 @@ def _partners(origin: Value, meetings: dict[Value, Clash]) -> list[Operand]:
                 or user.dtype in (INT, BOOL)
             ):
                 continue  # it has met half precision already, or only its truth is used
+            elif user.op == ops.CALL and any(map(_is_activation, user.inputs)):
+                continue  # unknown code that is given the activations too
             elif user.op == ops.JOIN and any(each in meetings for each in user.inputs):
                 continue  # a buffer that a loop fills with half-precision values
             elif (
@@ -138,9 +141,19 @@ def _partners(origin: Value, meetings: dict[Value, Clash]) -> list[Operand]:
     return partners
 
 
+def _is_activation(value: Value) -> bool:
+    return value.dtype == HALF or bool(value.facts & UPCAST)
+
+
 def _has_inexact_tensor(value: Value) -> bool:
     tensors = [each for each in value.inputs if each.dtype not in (SCALAR, INT, BOOL)]
-    return any(not each.origins or not all(map(_is_exact, each.origins)) for each in tensors)
+    # A cast to another tensor's dtype shares that tensor's origins, but not its values.
+    return any(
+        not each.origins
+        or not all(map(_is_exact, each.origins))
+        or (each.op == ops.CAST and each not in each.origins)
+        for each in tensors
+    )
 
 
 def _stays_exact(value: Value) -> bool:

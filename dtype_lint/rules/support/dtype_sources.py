@@ -82,7 +82,7 @@ def _is_usable(value: Value, site: Site) -> bool:
     if value.facts & (OPTIONAL | UNBOUND):
         return False
     # What a layer returns may be a tuple, and a parameter's type is only assumed.
-    return value.op not in (ops.CALL, ops.ATTENTION) and queries.is_floating(value)
+    return value.op not in (ops.CALL, ops.ATTENTION) and queries.shows_floating(value)
 
 
 def _receiver(site: Site) -> bool:
