@@ -41,6 +41,7 @@ actionlint:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet $(TORCH)
 	.venv/bin/python -m pip install --quiet -r requirements-dev.txt -e .
+	.venv/bin/python -m compileall -q dtype_lint  # pip does not, for an editable install
 	touch $@
 
 .venv-demo/.installed: pyproject.toml

@@ -118,18 +118,7 @@ def _type_name(annotation: ast.expr | None) -> str:
 
 _PLAIN_TYPES = {"int": SIZE, "float": NUMBER, "bool": OTHER, "str": OTHER}
 _TENSOR_TYPES = {"LongTensor": INT, "IntTensor": INT, "BoolTensor": BOOL, "numpy": OPAQUE}
-_TYPE_WORDS = (
-    "Tensor",
-    "Array",
-    "array",
-    "Float",
-    "Tuple",
-    "tuple",
-    "List",
-    "list",
-    "Any",
-    "Input",
-)
+_TENSOR_LIKE = re.compile("Tensor|[Aa]rray|Float|[Tt]uple|[Ll]ist|Any|Input")
 
 
 def assume(parameter: ast.arg, frame: Frame) -> Value:
@@ -149,7 +138,7 @@ def assume(parameter: ast.arg, frame: Frame) -> Value:
         return dtype
     if annotated in _PLAIN_TYPES:
         return _PLAIN_TYPES[annotated]
-    tensor_typed = any(word in annotated for word in _TYPE_WORDS)
+    tensor_typed = bool(annotated and _TENSOR_LIKE.search(annotated))
     if (frame.constructing or role == "number") and not tensor_typed:
         return SETTING
     value = Value(ops.PARAMETER, _TENSOR_TYPES.get(annotated, UNKNOWN), parameter, frame.site)

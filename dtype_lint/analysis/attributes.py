@@ -3,6 +3,7 @@
 import ast
 
 from dtype_lint.analysis import (
+    calls,
     classes,
     containers,
     dtypes,
@@ -15,7 +16,7 @@ from dtype_lint.analysis import (
 from dtype_lint.analysis.assumptions import role_of
 from dtype_lint.analysis.frames import Frame
 from dtype_lint.analysis.objects import (
-    Arguments,
+    NO_ARGUMENTS,
     Class,
     Function,
     Instance,
@@ -34,6 +35,7 @@ from dtype_lint.analysis.values import (
     OTHER,
     SCALAR,
     SETTING,
+    SHAPE,
     SIZE,
     STORED,
     UNKNOWN,
@@ -49,7 +51,7 @@ from dtype_lint.frameworks.api import KERAS, TF, TORCH, Api
 _VIEWS = frozenset({"T", "mT", "data", "value", "values", "at"})
 _WEIGHTS = frozenset({"weight", "bias", "kernel", "embeddings", "embedding"})
 _PART = Api("real", "", ops.COMPLEX_PART)
-_NO_ARGUMENTS = Arguments([], [], {})
+_BRIEF_PROPERTY = 25  # lines; a longer one is followed into another file only if it makes tensors
 
 
 def evaluate(node: ast.Attribute, frame: Frame) -> Value:
@@ -101,7 +103,7 @@ def read(base: Value, node: ast.Attribute, frame: Frame) -> Value:
 def _of_tensor(base: Value, node: ast.Attribute, frame: Frame) -> Value:
     name = node.attr
     if name == "shape":
-        return containers.SHAPE
+        return SHAPE
     if name == "dtype":
         return dtypes.dtype_of(base)
     if name == "device":
@@ -154,7 +156,9 @@ def _of_instance(instance: Instance, node: ast.Attribute, frame: Frame) -> Value
     if owner := cls.find(name):
         method = _method(owner, name, instance)
         if any(_is_property(decorator) for decorator in owner.methods[name].decorator_list):
-            return functions.call(method, _NO_ARGUMENTS, node, frame)
+            if owner.module is frame.flow.module or _is_brief(method):
+                return functions.call(method, NO_ARGUMENTS, node, frame)
+            return calls.call(method, NO_ARGUMENTS, node, frame)
         return method
     if name == "__call__":
         return instance
@@ -164,6 +168,10 @@ def _of_instance(instance: Instance, node: ast.Attribute, frame: Frame) -> Value
     if name in _WEIGHTS and cls.framework:
         return _weight(cls.framework, node, frame)
     return NOTHING
+
+
+def _is_brief(method: Function) -> bool:
+    return (method.definition.end_lineno or 0) - method.definition.lineno < _BRIEF_PROPERTY
 
 
 def _is_property(decorator: ast.expr) -> bool:

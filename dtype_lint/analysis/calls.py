@@ -19,6 +19,7 @@ from dtype_lint.analysis.assumptions import role_of, words
 from dtype_lint.analysis.frames import Frame
 from dtype_lint.analysis.modules import CONSTRUCTORS, ENTRY_POINTS, is_long_helper
 from dtype_lint.analysis.objects import (
+    NO_ARGUMENTS,
     Arguments,
     Class,
     Function,
@@ -29,6 +30,7 @@ from dtype_lint.analysis.objects import (
     Super,
 )
 from dtype_lint.analysis.values import (
+    DOUBTFUL,
     EXPECTED,
     HALF,
     INT,
@@ -40,6 +42,7 @@ from dtype_lint.analysis.values import (
     OTHER,
     SCALAR,
     SETTING,
+    SHAPE,
     SIZE,
     SYMBOLIC,
     UNKNOWN,
@@ -76,7 +79,9 @@ def evaluate(node: ast.Call, frame: Frame) -> Value:
     function = node.func
     if type(function) is not ast.Attribute:
         return call(expressions.evaluate(function, frame), _arguments(node, frame), node, frame)
-    receiver = expressions.evaluate(function.value, frame)
+    base = function.value
+    known = type(base) is ast.Name and frame.scope.get(base.id)
+    receiver = known or expressions.evaluate(base, frame)
     # Reshaping is the commonest call of all, and its sizes and axes cannot matter.
     if function.attr in _RESHAPING and (receiver.framework or type(receiver) is Library):
         if receiver.dtype != OBJECT and receiver.framework != NUMPY:
@@ -131,7 +136,13 @@ def is_worth_following(callee: Function, arguments: Arguments) -> bool:
     return callee.module.makes_tensors(definition)
 
 
+def _is_long_function(callee: Function) -> bool:
+    return callee.owner is None and not functions.is_short(callee.definition)
+
+
 def _arguments(node: ast.Call, frame: Frame) -> Arguments:
+    if not (node.args or node.keywords):
+        return NO_ARGUMENTS
     evaluate, scope = expressions.evaluate, frame.scope
     nodes: list[ast.expr] = []
     values, keywords, starred = [], {}, False
@@ -145,7 +156,8 @@ def _arguments(node: ast.Call, frame: Frame) -> Arguments:
         elif starred:
             evaluate(argument, frame)
         else:
-            values.append(evaluate(argument, frame))
+            known = type(argument) is ast.Name and scope.get(argument.id)
+            values.append(known or evaluate(argument, frame))
             nodes.append(argument)
     for keyword in node.keywords:
         source = keyword.value
@@ -165,7 +177,9 @@ def call(callee: Value, arguments: Arguments, node: ast.expr, frame: Frame) -> V
             return layers.create(callee.layer, arguments, node, frame)
         return special_calls.call(callee, arguments, node, frame)
     if isinstance(callee, Function):
-        if callee.module is not frame.flow.module and not is_worth_following(callee, arguments):
+        is_peripheral = frame.evidence == DOUBTFUL and _is_long_function(callee)
+        is_peripheral |= callee.module is not frame.flow.module
+        if is_peripheral and not is_worth_following(callee, arguments):
             return unknown(arguments, node, frame)
         return functions.call(callee, arguments, node, frame)
     if isinstance(callee, Layer):
@@ -265,7 +279,7 @@ def _tensor_method(
         return unknown(with_receiver, node, frame)
     if api.result == PYTHON:
         return (
-            containers.SHAPE
+            SHAPE
             if name == "size" and not arguments.values
             else SETTING
             if name == "item"
@@ -302,7 +316,7 @@ def apply(
 ) -> Value:
     """Match arguments to a table entry's signature, and apply it."""
     if api.result == PYTHON:
-        return containers.SHAPE
+        return SHAPE
     slots = api.slots
     if api.repeats:
         slots += slots[-1] * (len(arguments.values) - len(slots))

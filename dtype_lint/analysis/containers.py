@@ -9,7 +9,6 @@ from dtype_lint.analysis.values import (
     NOTHING,
     OBJECT,
     OTHER,
-    SIZE,
     Choice,
     Items,
     Text,
@@ -17,7 +16,6 @@ from dtype_lint.analysis.values import (
 )
 from dtype_lint.frameworks import ops
 
-SHAPE: Items = Items([], SIZE)
 _MOST_ITEMS = 16
 
 

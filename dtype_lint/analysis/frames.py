@@ -53,6 +53,7 @@ class Flow:
         self.pending: list[Value] = []  # closures and local classes that may never be called
         self.calls: dict[Any, Frame] = {}
         self.contexts: defaultdict[ast.AST, int] = defaultdict(int)
+        self.tensorless: set[ast.AST] = set()  # functions that were seen to return no tensor
         self.active: set[ast.AST] = set()
         self.active_layers: set[Value] = set()
         self.cyclic: list[Value] = []

@@ -3,10 +3,18 @@
 import ast
 from typing import Any
 
-from dtype_lint.analysis import assumptions, expressions, joins, names, roots, statements
+from dtype_lint.analysis import (
+    assumptions,
+    containers,
+    expressions,
+    joins,
+    names,
+    roots,
+    statements,
+)
 from dtype_lint.analysis.frames import Flow, Frame
 from dtype_lint.analysis.modules import CONSTRUCTORS, ENTRY_POINTS
-from dtype_lint.analysis.objects import Arguments, Function, Instance
+from dtype_lint.analysis.objects import Arguments, Function, FunctionNode, Instance
 from dtype_lint.analysis.values import (
     ASSUMED,
     DOUBTFUL,
@@ -23,6 +31,7 @@ from dtype_lint.analysis.values import (
     OBJECT,
     OPAQUE,
     OPTIONAL,
+    OTHER,
     SCALAR,
     SYMBOLIC,
     UNKNOWN,
@@ -45,6 +54,8 @@ _DEEPEST_IMPORTED_CALL = 5
 _MOST_CONTEXTS = 24
 _SHORT_FUNCTION = 12  # lines
 _KEYED_FACTS = WEAK | UPCAST | MAYBE | EXTREME | MASK_INPUT | SYMBOLIC
+# A layer would assume as much of its input, so passing it makes no new kind of call.
+_PLAIN_INPUT = (HALF, EXPECTED, 0, None, None)
 
 Given = dict[str, tuple[Value, ast.expr]]
 
@@ -121,20 +132,28 @@ def kind_of(value: Value, depth: int = 0) -> Any:
 def _context(function: Function, given: Given, node: ast.expr, caller: Frame) -> Any:
     definition = function.definition
     kinds = []
+    is_entry = getattr(definition, "name", "") in ENTRY_POINTS
     for name, (value, _) in given.items():
-        if (kind := kind_of(value)) is not None and kind != ():
+        if value is OTHER or value is NOTHING or (kind := kind_of(value)) is None or kind == ():
+            continue
+        if not (is_entry and kind == _PLAIN_INPUT and _is_assumed_half(name)):
             kinds.append((name, kind))
     # A short helper is run for each place that calls it, so that its callers' flows stay apart.
-    short = (definition.end_lineno or 0) - _first_line(definition) < _SHORT_FUNCTION
-    place = node if short and caller.flow.contexts[definition] < _MOST_CONTEXTS else None
+    apart = is_short(definition) and definition not in caller.flow.tensorless
+    place = node if apart and caller.flow.contexts[definition] < _MOST_CONTEXTS else None
     state = caller.halves, caller.autocast, caller.constructing
     return definition, function.receiver, function.outer, frozenset(kinds), place, state
 
 
-def _first_line(definition: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> int:
-    if isinstance(definition, ast.Lambda):
-        return definition.lineno
-    return definition.body[1 if len(definition.body) > 1 else 0].lineno  # past a docstring
+def _is_assumed_half(name: str) -> bool:
+    return assumptions.role_of(name) in ("", "activation")
+
+
+def is_short(definition: FunctionNode) -> bool:
+    first: ast.expr | ast.stmt = definition
+    if not isinstance(definition, ast.Lambda):
+        first = definition.body[1 if len(definition.body) > 1 else 0]  # past a docstring
+    return (definition.end_lineno or 0) - first.lineno < _SHORT_FUNCTION
 
 
 def _link(frame: Frame, given: Given, caller: Frame) -> None:
@@ -205,6 +224,8 @@ def _run(frame: Frame, function: Function, given: Given, starred: bool) -> None:
             result = value
         halves |= site.halves
     frame.result = result or NONE
+    if not _holds_tensors(frame.result):
+        flow.tensorless.add(definition)
     if frame.instance is not None:
         for name, value in frame.scope.items():
             if name.startswith("self.") and value is not NONE and _is_merged(value):
@@ -212,6 +233,12 @@ def _run(frame: Frame, function: Function, given: Given, starred: bool) -> None:
     flow.active.discard(definition)
     if frame.module is flow.module:
         roots.defer(frame)
+
+
+def _holds_tensors(value: Value) -> bool:
+    if isinstance(value, Items):
+        return any(is_tensor(item) or isinstance(item, Items) for item in containers.members(value))
+    return is_tensor(value)
 
 
 def _is_merged(value: Value) -> bool:

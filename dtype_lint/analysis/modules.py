@@ -62,7 +62,7 @@ _CHILDREN: dict[type, tuple[str, ...]] = {
     ),
 }
 _MAKER = re.compile(
-    r"(?:zeros|ones|full|fill|range|linspace|eye|randn?|uniform|normal|tensor|constant|array|cast"
+    r"(?:zeros|ones|full|fill|arange|\.range|linspace|eye|randn?|uniform|normal|tensor|constant|array|cast"
     r"|finfo|float|_weight|_buffer|Variable|Parameter|\.param)\(|nn\.[A-Z]|layers\.[A-Z]"
 )
 _PIPELINE = re.compile(r"\.(?:io|data)\.[a-zA-Z]\w+[.(]|\.image\.(?!resize\()")

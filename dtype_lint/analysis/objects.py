@@ -36,6 +36,9 @@ class Arguments(NamedTuple):
         return Arguments(self.values[count:], self.nodes[count:], self.keywords, self.starred)
 
 
+NO_ARGUMENTS = Arguments([], [], {})
+
+
 class Library(Object):
     """A dotted name outside the project. `keras` is 2 or 3 where the import tells which."""
 

@@ -26,6 +26,7 @@ from dtype_lint.analysis.values import (
     OTHER,
     SCALAR,
     SETTING,
+    SHAPE,
     SIZE,
     STORED,
     SYMBOLIC,
@@ -74,7 +75,7 @@ def _always(value: Value, *names: str) -> None:
 
 
 _always(SIZE, "builtins.len", "builtins.int", "builtins.round")
-_always(containers.SHAPE, "builtins.range", "keras.backend.int_shape")
+_always(SHAPE, "builtins.range", "keras.backend.int_shape")
 _always(OTHER, "builtins.isinstance", "builtins.hasattr", "builtins.print", "builtins.str")
 _always(OTHER, "torch.device", "torch.is_tensor", "torch.is_floating_point")
 _always(dtypes.FLOAT32, "keras.backend.floatx", "keras.config.floatx")
