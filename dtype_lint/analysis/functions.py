@@ -6,6 +6,7 @@ from typing import Any
 from dtype_lint.analysis import (
     assumptions,
     containers,
+    dtypes,
     expressions,
     joins,
     names,
@@ -70,6 +71,8 @@ def call(function: Function, arguments: Arguments, node: ast.expr, caller: Frame
     ):
         return NOTHING
     given = match(function, arguments)
+    if imported_depth and not _accepts(function, arguments, given):
+        return NOTHING  # Python would raise, so something else must be called here
     key = _context(function, given, node, caller)
     frame = flow.calls.get(key)
     if frame is not None:
@@ -107,6 +110,17 @@ def match(function: Function, arguments: Arguments) -> Given:
     if (extra := function.definition.args.vararg) and len(arguments.values) > len(listed):
         given[extra.arg] = Items(arguments.values[len(listed) :]), arguments.nodes[len(listed)]
     return given
+
+
+def _accepts(function: Function, arguments: Arguments, given: Given) -> bool:
+    """Tell whether no parameter is passed twice, and none that is required is missing."""
+    if getattr(function.definition, "decorator_list", None):
+        return True
+    listed = [parameter.arg for parameter in positional(function)]
+    if not arguments.keywords.keys().isdisjoint(listed[: len(arguments.values)]):
+        return False
+    required = listed[: max(len(listed) - len(function.definition.args.defaults), 0)]
+    return arguments.starred or all(name in given for name in required)
 
 
 def kind_of(value: Value, depth: int = 0) -> Any:
@@ -270,6 +284,8 @@ def _argument(
     passed, node = given.get(parameter.arg, (NONE, None))
     if node is None and default is not None and not optional:
         passed = names.evaluate_in(frame.flow, frame.module, default, frame.outer)
+        if isinstance(passed, Text) and assumptions.role_of(parameter.arg) == "dtype":
+            passed = dtypes.as_dtype(passed) or passed
         if not (starred and isinstance(passed, Dtype)):
             return passed
         if passed.kind != WIDE or (frame.constructing and frame.framework != JAX):

@@ -30,6 +30,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import queries
+from dtype_lint.analysis.assumptions import words
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
 from dtype_lint.analysis.values import (
@@ -50,6 +51,10 @@ from dtype_lint.rules.support.rewrite import Rewrite, attempt, required
 
 _ROUNDS_TO_ZERO = 2.0**-25
 _SINGULAR = (ops.LOG, ops.RSQRT, ops.RECIPROCAL)
+_NEVER_ALL_ZEROS = frozenset({
+    ops.NORM, ops.BATCH_NORM, ops.CALL, ops.ADD, ops.FILLED, ops.RANDOM, ops.BOUNDED,
+    ops.CLAMP, ops.NORMALIZE,
+})  # fmt: skip
 _CARRIED = ops.SAME_VALUES | {ops.SQRT}
 
 
@@ -117,9 +122,12 @@ def _hazard(
 
 
 def _stays_positive(value: Value) -> bool:
-    """Recognise the sum of a router's weights, and a learned scale."""
+    """Recognise the sum of the weights that a router chose, and a learned scale."""
     if value.op == ops.SUM:
-        found = queries.sources(value.inputs[0], ops.SAME_VALUES | {ops.RANK})
+        summed = value.inputs[0]
+        if summed.api and summed.api.name.endswith("gather"):
+            return True
+        found = queries.sources(summed, ops.SAME_VALUES | {ops.RANK})
         return all(each.op in (ops.SOFTMAX, ops.SIGMOID) for each in found)
     found = queries.sources(value, ops.ALIASES | {ops.MOVE, ops.JOIN, ops.EXP})
     return all(each.facts & STORED for each in found)
@@ -160,20 +168,17 @@ def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
 
 def _can_be_zero(value: Value) -> bool:
     """A weight, or the output of a norm or of a layer with a bias, is never all zeros."""
-    for source in queries.sources(value):
-        biased = (
-            isinstance(source.data, Layer)
-            and source.op == ops.DENSE
-            and FALSE
-            not in (source.data.options.keyword("bias"), source.data.options.keyword("use_bias"))
-        )
-        if not (
-            biased
-            or source.facts & STORED
-            or source.op in (ops.NORM, ops.CALL, ops.ADD, ops.FILLED, ops.RANDOM)
-        ):
-            return True
-    return False
+    return any(map(_may_give_zeros, queries.sources(value)))
+
+
+def _may_give_zeros(source: Value) -> bool:
+    if isinstance(source.data, Layer) and source.op in (ops.DENSE, ops.EMBED):
+        options = source.data.options
+        unbiased = FALSE in (options.keyword("bias"), options.keyword("use_bias"))
+        return unbiased or "padding_idx" in options.keywords
+    if not {"hidden", "embeds"}.isdisjoint(words(queries.parameter_name(source))):
+        return False  # named as another layer's output
+    return not (source.facts & STORED or source.op in _NEVER_ALL_ZEROS)
 
 
 def _is_shaped_like_a_weight(draw: Value) -> bool:

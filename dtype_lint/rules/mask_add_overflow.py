@@ -7,8 +7,8 @@ A wholly masked row then gives NaN. If that row is overwritten later, the output
 the gradients are NaN, so a gradient scaler skips every step.
 
 Quiet on: masks that are selected, causal masks on their own, and sums that are clamped. A mask
-that imported code makes is a note. So is a lone `[:, None, None, :]` mask of keys, which covers a
-row only when a sequence is empty.
+that imported code makes is a note. So is a lone mask of keys (`[:, None, None, :]`) or of a loss's
+classes, which covers a row only when a sequence is empty.
 
 ## Example
 
@@ -85,6 +85,12 @@ def _is_clamped(add: Value) -> bool:
     return queries.reaches(add, (ops.CLAMP, ops.MAXIMUM), ops.SAME_VALUES) is not None
 
 
+def _needs_an_empty_sequence(mask: Mask) -> bool:
+    """Tell whether the mask hides only keys, or only the classes of a loss."""
+    names = [each.api.name.lower() if each.api else "" for each in mask.softmaxes]
+    return masks.hides_keys_only(mask) or all("entropy" in name for name in names)
+
+
 def _report(flow: Flow, add: Value, added: list[Mask]) -> Iterator[Hazard]:
     mask = added[0]
     local = [each for each in added if queries.is_local(flow, each.entry.site)]
@@ -103,7 +109,7 @@ def _report(flow: Flow, add: Value, added: list[Mask]) -> Iterator[Hazard]:
         )
     # A shared helper's mask is better fixed once, there, than reported in each model.
     level: Level = "warning" if local or len(added) == 2 else "note"
-    if len(added) == 1 and masks.hides_keys_only(mask) and not mask_fixes.rivals(flow, mask):
+    if len(added) == 1 and _needs_an_empty_sequence(mask) and not mask_fixes.rivals(flow, mask):
         level = "note"
     ends = [related(each.entry, "the mask is made here") for each in added]
     ends += [related(softmax, "reaches a softmax here") for softmax in mask.softmaxes[:1]]

@@ -5,8 +5,8 @@
 A softmax over a row of nothing but `-inf` is NaN, and so is `0 * -inf`. This holds in every
 precision, and one padded or empty row is enough to spoil a batch's gradients.
 
-Quiet on: masks that leave every row open (causal, top-k), running maxima, torch's fused attention,
-a selected mask whose NaN is overwritten, and Python sentinels.
+Quiet on: masks that leave every row open (causal, top-k, part of a row), running maxima, torch's
+fused attention, a selected mask whose NaN is overwritten, and Python sentinels.
 
 ## Example
 
@@ -30,7 +30,7 @@ from functools import partial
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.masks import Mask
-from dtype_lint.analysis.values import Value
+from dtype_lint.analysis.values import EXTREME, Value, is_tensor
 from dtype_lint.frameworks import ops
 from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, graded, related
@@ -64,7 +64,15 @@ def check(flow: Flow) -> Iterator[Hazard]:
 
 def _unhandled(mask: Mask) -> list[Value]:
     """Return the softmaxes whose NaN survives. With an added mask it does, in the gradient."""
+    if any(map(_joins_unmasked_scores, mask.holders)):
+        return []
     return [each for each in mask.softmaxes if mask.sums or not masks.nan_is_handled(each)]
+
+
+def _joins_unmasked_scores(holder: Value) -> bool:
+    """Recognise a concatenation with scores that no mask touches, which keep each row open."""
+    parts = queries.operands(holder) if holder.op == ops.CONCAT else []
+    return any(is_tensor(each) and not each.facts & EXTREME for each in parts)
 
 
 def _make_finite(rewrite: Rewrite, mask: Mask) -> None:

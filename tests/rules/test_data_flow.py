@@ -118,6 +118,12 @@ PROGRAMS = {
         def pack(color):
             return color[0] + 256 * color[1] + 256 * 256 * color[2]
     """),
+    "a mask over part of a row": TORCH
+    + dedent("""
+        def with_sink(scores, sink, padding):
+            scores = scores.masked_fill(padding, -math.inf)
+            return torch.cat([scores, sink], -1).softmax(-1)
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):
@@ -428,6 +434,19 @@ def test_flow_through_imports_and_base_classes(imports, tmp_path):
     assert str(tables) in checked.dependencies
     assert (str(tables), 3) in {(end.path, end.line) for end in checked.findings[0].related}
     assert reported(tables) == set()
+
+
+def test_an_imported_function_is_not_run_on_arguments_that_it_would_refuse(tmp_path):
+    program = dedent("""
+        from helper import project
+        def wrong(x):
+            return project(torch.randn(4))
+        def right(x):
+            return project(torch.randn(4), x)  # MXP102
+    """)
+    helper = "import torch\ndef project(noise, x):\n    return noise @ x\n"
+    write(tmp_path, {"model.py": TORCH + program, "helper.py": helper})
+    assert reported(tmp_path / "model.py") == marked(tmp_path / "model.py")
 
 
 def test_import_cycle_ends(tmp_path):

@@ -48,6 +48,8 @@ def level_of(clash: Clash) -> Level:
     wide, frame = clash.wide.value, clash.op.site.frame
     if _is_in_kept_layer(clash.op.site):
         return "note"
+    if wide.facts & MAYBE and any(origin.site.autocast is False for origin in wide.origins):
+        return "note"  # that path is for autocast, under which nothing raises
     # Imported code was run without the settings that choose between its paths.
     doubtful = bool(wide.facts & MAYBE) or frame.module is not frame.flow.module
     if clash.half is None or clash.half.value.facts & STORED:
