@@ -124,6 +124,16 @@ PROGRAMS = {
             scores = scores.masked_fill(padding, -math.inf)
             return torch.cat([scores, sink], -1).softmax(-1)
     """),
+    "a Keras weight is half only during a call": TF
+    + dedent("""
+        class Average(keras.layers.Layer):
+            def build(self, shape):
+                self.mean = self.add_weight(shape=(4,))
+            def update(self, x):
+                return self.mean * 0.9 + tf.cast(x, tf.float32)
+            def call(self, x):
+                return self.mean * 0.9 + tf.cast(x, tf.float32)  # MXP101
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):

@@ -10,6 +10,7 @@ from dtype_lint.analysis import paths, queries
 from dtype_lint.analysis.frames import Flow, Site
 from dtype_lint.analysis.values import (
     ESTABLISHED,
+    EXPECTED,
     HALF,
     MAYBE,
     NUMPY,
@@ -24,7 +25,7 @@ from dtype_lint.analysis.values import (
 )
 from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import BOTH
+from dtype_lint.frameworks.api import BOTH, KERAS, TF
 from dtype_lint.rules.support import casts
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, place, quoted, related
 from dtype_lint.rules.support.rewrite import attempt
@@ -46,7 +47,7 @@ def halves_of(clash: Clash) -> int:
 def level_of(clash: Clash) -> Level:
     level = graded("error", clash.half.value.evidence if clash.half else ESTABLISHED)
     wide, frame = clash.wide.value, clash.op.site.frame
-    if _is_in_kept_layer(clash.op.site):
+    if _is_in_kept_layer(clash.op.site) or _reads_weights_outside_a_call(clash):
         return "note"
     if wide.facts & MAYBE and any(origin.site.autocast is False for origin in wide.origins):
         return "note"  # that path is for autocast, under which nothing raises
@@ -60,11 +61,27 @@ def level_of(clash: Clash) -> Level:
     return "warning" if level == "error" and doubtful else level
 
 
-def _is_in_kept_layer(site: Site) -> bool:
-    """Tell whether a statement runs in a sublayer that its library lists as staying float32."""
+def _call_stack(site: Site) -> list[Site]:
     sites = [site]
     while sites[-1].frame.caller is not None:
         sites.append(sites[-1].frame.caller)
+    return sites
+
+
+def _reads_weights_outside_a_call(clash: Clash) -> bool:
+    """Keras casts a weight only while a layer is being called. Other methods see float32."""
+    if clash.half is None or clash.op.framework not in (TF, KERAS):
+        return False
+    frames = [site.frame for site in _call_stack(clash.op.site)]
+    if any(frame.evidence == EXPECTED or frame.outer for frame in frames):
+        return False
+    found = queries.sources(clash.half.value, ops.SAME_VALUES | ops.ARITHMETIC)
+    return all(each.facts & STORED for each in found if each.dtype == HALF)
+
+
+def _is_in_kept_layer(site: Site) -> bool:
+    """Tell whether a statement runs in a sublayer that its library lists as staying float32."""
+    sites = _call_stack(site)
     kept = {name for each in sites for name in each.frame.module.float32_layers}
     return bool(kept) and any(
         isinstance(node, ast.Call) and getattr(node.func, "attr", "") in kept
