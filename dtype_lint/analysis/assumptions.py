@@ -81,6 +81,8 @@ def file_is_float32_setting(path: str) -> bool:
 def role_of(name: str) -> str:
     """Return "dtype", "mask", "count", "number", "activation" or "" for a parameter's name."""
     parts = words(name) or ("",)
+    if len(parts) > 1 and parts[-1] in ("next", "prev"):
+        parts = parts[:-1]
     if parts[-1] == "dtype":
         return "dtype"
     if parts[-1] in _MASKS or parts[0] in _PREDICATES:

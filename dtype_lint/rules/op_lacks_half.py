@@ -34,6 +34,7 @@ from dtype_lint.analysis.values import (
     ASSUMED,
     ESTABLISHED,
     EXPECTED,
+    FLOATING,
     HALF,
     INT,
     MAYBE,
@@ -87,13 +88,20 @@ def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
             else "note"
         )
     else:
-        level = "warning" if value.op == ops.RESAMPLE else level
+        # An input that nothing marks as an activation, such as coordinates, may be kept float32.
+        if value.op == ops.RESAMPLE or not _is_activation(halves[0]):
+            level = "warning"
         where = " on the CPU" if value.op == ops.RESAMPLE else ""
         problem = (
             f"{name} has no kernel for {half_names(lacks)}{where} and raises; compute it in float32"
         )
     fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
     yield Hazard(value.node, graded(level, halves[0].evidence), problem, lacks, (), fix)
+
+
+def _is_activation(value: Value) -> bool:
+    path = queries.upstream_while(value, lambda each: each.dtype == HALF, 30)
+    return value.evidence == ESTABLISHED or any(each.facts & FLOATING for each in path)
 
 
 def _upcasts_by_device(value: Value, joins: list[Value]) -> bool:
