@@ -6,11 +6,7 @@ from parser_properties import SEEDS, comments, inputs
 FOUND = [
     (comments, b"x # noqA:MXPcXPcMMX"),  # A code with no digits, after an oddly cased mark.
     (comments, b"x = 1 \\\n  #flake8: y"),  # A continued line that ends the file in a comment.
-    pytest.param(
-        inputs,
-        b"x=" + b"[" * 199 + b"=k",
-        marks=pytest.mark.xfail(raises=MemoryError, reason="the parser's own stack overflows"),
-    ),
+    (inputs, b"x=" + b"[" * 199 + b"=k"),  # It overflows the parser's own stack.
 ]
 
 

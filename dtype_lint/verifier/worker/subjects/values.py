@@ -75,7 +75,7 @@ def _split(text: str, flag: str) -> list[tuple[str, str]]:
         return [(name, f"float[{value.replace('x', ',')}]")]
     try:
         call = ast.parse(f"call({text}\n)", mode="eval").body
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, MemoryError, RecursionError):  # the last two mean too deep
         call = None
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
         raise CannotRun(f"cannot read {flag} {text!r}; write NAME=VALUE, with a Python value")
