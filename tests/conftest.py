@@ -1,6 +1,7 @@
 """Fixtures that every folder of tests may use."""
 
 import json
+import signal
 import sys
 import zipfile
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from typing import Any
 
 import pytest
 from scratch import Project
+
+# A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

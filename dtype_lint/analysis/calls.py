@@ -55,7 +55,7 @@ from dtype_lint.analysis.values import (
     is_tensor,
 )
 from dtype_lint.frameworks import FUNCTIONS, METHODS, ops
-from dtype_lint.frameworks.api import JAX, NUMPY, PAIR, PYTHON, TF, TORCH, Api
+from dtype_lint.frameworks.api import JAX, KERAS, NUMPY, PAIR, PYTHON, TF, TORCH, Api
 
 _MOVE = Api("to", TORCH, ops.MOVE)
 _NEAREST = Api("tensorflow.image.resize", TF, ops.RESAMPLE)
@@ -343,6 +343,8 @@ def apply(
         roles = roles.replace("a", "y") if api.op in (ops.MAXIMUM, ops.MINIMUM) else roles
     result = tensors.apply(api, inputs, nodes, roles, node, frame, dtype)
     result.data = dtype_node
+    if result.framework == KERAS and frame.framework == TF and ".ops." not in api.name:
+        result.framework = TF  # Keras 2 has no `keras.ops` for a fix to use
     if api.result == PAIR and (api.op == ops.RANK or "a" in roles):
         return Items([result, _INDICES], names=("values", "indices"))
     return result

@@ -38,6 +38,9 @@ def _at(
     promotions = [] if widened else _promotions(facts, wide)
     far = [each for each in promotions if each.statement.function is not statement.function]
 
+    # A norm takes a float32 stream and gives values that fit again.
+    if operation and widening and facts.fits(operation) and not all(map(facts.fits, wide)):
+        yield widening + rewrites.narrow(facts, operation, half, back=True)
     # Positions and the like are made or cast in float32 on purpose: narrowing would undo that.
     makes = any(facts.has(each, Kind.HALF_DTYPE) for each in operands) and not wide
     if makes or any(not facts.fits(each) or _is_upcast(facts, each) for each in wide):

@@ -35,7 +35,7 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.assumptions import words
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
-from dtype_lint.analysis.values import DOUBTFUL, HALF, SCALAR, STORED, SYMBOLIC, Value
+from dtype_lint.analysis.values import BOOL, DOUBTFUL, HALF, SCALAR, STORED, SYMBOLIC, Value
 from dtype_lint.edits import Define, InsertAfter
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16, JAX, KERAS, TF, TORCH
@@ -161,7 +161,8 @@ def _whole_sum(add: Value) -> Value:
 
 def _is_limited(total: Value) -> bool:
     """Tell whether the sum is clamped, here or in a caller, or is replaced by its own norm."""
-    if queries.reaches(total, _LIMITING, ops.SAME_VALUES | {ops.ADD}):
+    later = queries.downstream(total, ops.SAME_VALUES | {ops.ADD})
+    if any(each.op in _LIMITING and each.dtype != BOOL for each in later):  # `isinf` limits nothing
         return True
     users = total.users or []
     frame = total.site.frame
