@@ -28,6 +28,8 @@ class Checkpoint(Subject):
     def __init__(self, source: str, options: Options) -> None:
         # Otherwise transformers 4 imports every framework that is installed.
         os.environ.update(USE_TORCH="1", USE_TF="0", USE_FLAX="0", TRANSFORMERS_VERBOSITY="error")
+        # Otherwise transformers 5 downloads kernels and runs them in place of its own source.
+        os.environ.setdefault("USE_HUB_KERNELS", "0")
         import torch  # noqa: F401
         import transformers
 
