@@ -127,13 +127,9 @@ def assume(parameter: ast.arg, frame: Frame) -> Value:
     """Return the value that a parameter most likely has in a half-precision run."""
     role, annotated = role_of(parameter.arg), _type_name(parameter.annotation)
     evidence = frame.evidence
-    if (
-        role == "number"
-        and evidence == EXPECTED
-        and not frame.parameters
-        and len(parameter.arg) == 1
-    ):
-        role = ""  # a layer's input, whatever its letter
+    if role == "number" and not frame.parameters and len(parameter.arg) == 1:
+        # A layer's input, whatever its letter; or probabilities, since a rate would come second.
+        role = "" if evidence == EXPECTED or parameter.arg == "p" else role
     if role == "dtype":
         dtype = Dtype(HALF)
         dtype.evidence = evidence

@@ -268,6 +268,8 @@ def _tensor_method(
         api = METHODS[TORCH].get(name)
     if guessed and name in _SHARED_METHODS:
         api = None
+    elif api is None and name == "astype":
+        api = METHODS[NUMPY][name]
     if name in ("set", "add") and framework == JAX and isinstance(function.value, ast.Subscript):
         api = _SET  # `x.at[index].set(value)`
     with_receiver = Arguments(

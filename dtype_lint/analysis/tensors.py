@@ -207,6 +207,8 @@ def _note_upcast(result: Value) -> None:
 def _is_zero_dimensional(result: Value) -> bool:
     if result.op in (ops.CONVERT, ops.CAST):
         data = result.input("x")
+        if data is not None and data.dtype == NUMPY:
+            return is_numpy_number(data)
         return data is not None and result.roles.count("x") == 1 and _is_weak(data, TORCH)
     if result.op == ops.FILLED and isinstance(result.node, ast.Call) and result.node.args:
         shape = result.node.args[0]
@@ -214,6 +216,13 @@ def _is_zero_dimensional(result: Value) -> bool:
             return True
         return isinstance(shape, ast.Tuple | ast.List) and not shape.elts
     return False
+
+
+def is_numpy_number(value: Value) -> bool:
+    """Recognise `np.sqrt(size)`, as opposed to an array."""
+    if value.dtype != NUMPY or value.op not in (ops.SQRT, ops.LOG, ops.POWER):
+        return False
+    return all(each.dtype == SCALAR for each in value.inputs)
 
 
 def _is_weak(value: Value, framework: str) -> bool:

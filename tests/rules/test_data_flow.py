@@ -134,6 +134,20 @@ PROGRAMS = {
             def call(self, x):
                 return self.mean * 0.9 + tf.cast(x, tf.float32)  # MXP101
     """),
+    "a table from NumPy, and probabilities": TORCH
+    + dedent("""
+        class Model(nn.Module):
+            def __init__(self, load):
+                super().__init__()
+                self.dense = nn.Linear(4, 4)
+                self.table = torch.from_numpy(load().astype("float32"))  # MXP102
+            def forward(self, x):
+                return self.dense(x + self.table)
+        def entropy(p):
+            return -(p * torch.log(p + 1e-10)).sum(-1)  # MXP401
+        def thin(x, p):
+            return x / (p + 1e-10)
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):

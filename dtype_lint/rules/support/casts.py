@@ -6,6 +6,7 @@ from functools import partial
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
+from dtype_lint.analysis.tensors import is_numpy_number
 from dtype_lint.analysis.values import (
     BOOL,
     EXTREME,
@@ -190,7 +191,7 @@ def _at_promotions(rewrite: Rewrite, clash: Clash) -> None:
 def narrow(rewrite: Rewrite, promotion: Clash) -> None:
     """Cast the float32 side of a silent promotion, where that loses nothing that matters."""
     op, wide, half = promotion
-    if _is_numpy_number(wide.value):
+    if is_numpy_number(wide.value):  # as a Python float it is weakly typed
         rewrite.wrap(wide.node, wide.site, rewrite.builtin("float", wide.site) + "(", ")")
         return
     if half is None or op.op not in _PLAIN_MEETINGS or not queries.is_floating(half.value):
@@ -204,13 +205,6 @@ def _holds_large_constant(flow: Flow, value: Value) -> bool:
     if not value.facts & EXTREME:
         return False
     return any(value in mask.holders and not mask.infinite for mask in masks.masks(flow))
-
-
-def _is_numpy_number(value: Value) -> bool:
-    """Recognise `np.sqrt(size)`, which as a Python float is weakly typed."""
-    if value.dtype != NUMPY or value.op not in (ops.SQRT, ops.LOG, ops.POWER):
-        return False
-    return all(each.dtype == SCALAR for each in value.inputs)
 
 
 def _cast(rewrite: Rewrite, wide: Operand, framework: str, dtype: str) -> None:
