@@ -82,7 +82,9 @@ def as_dtype(value: Value) -> Dtype | None:
 
 def dtype_of(tensor: Value) -> Dtype:
     if tensor.facts & STORED and tensor.framework in (TF, KERAS) and tensor.dtype == HALF:
-        return FLOAT32  # a Keras weight is read as half, but reports its variable's dtype
+        # During a call, a weight reports the compute dtype in Keras 3 and tf-keras, but float32 in
+        # older releases, and before the call.
+        return Dtype(OPAQUE)
     kind = {SCALAR: UNKNOWN, NUMPY: WIDE}.get(tensor.dtype, tensor.dtype)
     return Dtype(kind, tensor, halves=tensor.halves)
 

@@ -148,6 +148,14 @@ PROGRAMS = {
         def thin(x, p):
             return x / (p + 1e-10)
     """),
+    "a Keras weight's dtype is not taken for float32": TF
+    + dedent("""
+        class Project(keras.layers.Layer):
+            def build(self, shape):
+                self.kernel = self.add_weight(shape=(4, 4))
+            def call(self, x):
+                return tf.matmul(tf.cast(x, self.kernel.dtype), self.kernel)
+    """),
     "shadowed alias": TF
     + dedent("""
         def pad(tf, x, keep):

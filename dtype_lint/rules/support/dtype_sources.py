@@ -39,7 +39,7 @@ def of_operand(operand: Operand, exact: bool = False) -> str | None:
         while value.node is node and value.op == ops.MOVE and is_plain(value.nodes[0]):
             value, node = value.inputs[0], value.nodes[0]
         if value.facts & STORED and value.framework in (TF, KERAS):
-            return None  # a Keras weight reports float32
+            return None  # what a Keras weight reports depends on the release
         return f"{ast.unparse(node)}.dtype"
     return of_result(value, exact) if value.node is node and value.site is site else None
 
