@@ -127,6 +127,20 @@ class Module:
     def float32_layers(self) -> list[str]:
         return re.findall(r"\w+", " ".join(_KEPT_LAYERS.findall(self.text)))
 
+    @cached_property
+    def imported_names(self) -> dict[str, str]:
+        """This file's top-level name for each dotted name that it imports."""
+        found: dict[str, str] = {}
+        for name, bindings in self.bindings.items():
+            node, alias, _ = next((each for each in bindings if each.alias), bindings[0])
+            if alias is None or not (bindings[-1].alias or bindings[-1].conditional):
+                continue
+            if isinstance(node, ast.ImportFrom):
+                found.setdefault(f"{'.' * node.level}{node.module}.{alias.name}", name)
+            else:
+                found.setdefault(alias.name if alias.asname else name, name)
+        return found
+
     def makes_tensors(self, function: ast.stmt | ast.expr) -> bool:
         """Tell from its text whether a function may create a tensor, a dtype or a layer."""
         if function not in self._makers:

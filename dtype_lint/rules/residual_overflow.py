@@ -44,7 +44,6 @@ from dtype_lint.rules.support.rewrite import (
     Rewrite,
     Unfixable,
     attempt,
-    imported_names,
     span,
     top_level_line,
 )
@@ -214,7 +213,7 @@ def _spelling(rewrite: Rewrite, add: Value) -> tuple[str, str, str]:
         return name, f"x.dtype == {spell('jax.numpy', 'float16')}", f"x.clip({bounds})"
     if framework not in (TF, KERAS):
         raise Unfixable
-    imported = {dotted.partition(".")[0] for dotted in imported_names(rewrite.flow)}
+    imported = {dotted.partition(".")[0] for dotted in rewrite.flow.module.imported_names}
     wired = add.facts & SYMBOLIC or (
         isinstance(add.data, Layer) and add.site.frame.instance is None
     )

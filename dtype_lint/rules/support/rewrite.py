@@ -1,6 +1,7 @@
 """Describe a fix in the file's own names. The result is plain data; `fixers` applies it."""
 
 import ast
+from bisect import bisect_left
 from collections.abc import Callable
 
 from dtype_lint.analysis import names
@@ -39,20 +40,6 @@ def _is_cast_to_a_dtype(node: ast.AST, dtype: str) -> bool:
     # In Keras `self.dtype` is float32, and is what a fix has to undo.
     adaptive = target.endswith("dtype") and (target != "self.dtype" or dtype == target)
     return name in ("to", "astype", "cast") and adaptive
-
-
-def imported_names(flow: Flow) -> dict[str, str]:
-    """Return this file's top-level name for each dotted name that it imports."""
-    found: dict[str, str] = {}
-    for name, bindings in flow.module.bindings.items():
-        node, alias, _ = next((each for each in bindings if each.alias), bindings[0])
-        if alias is None or not (bindings[-1].alias or bindings[-1].conditional):
-            continue
-        if isinstance(node, ast.ImportFrom):
-            found.setdefault(f"{'.' * node.level}{node.module}.{alias.name}", name)
-        else:
-            found.setdefault(alias.name if alias.asname else name, name)
-    return found
 
 
 class Rewrite:
@@ -127,11 +114,13 @@ class Rewrite:
     def spell(self, package: str, member: str, site: Site, top_level: bool = False) -> str:
         """Return how this file says `package.member`, importing the package if it must."""
         dotted = f"{package}.{member}"
-        known = imported_names(self.flow)
+        known = self.flow.module.imported_names
         if not top_level:
             known = {d: n for d, n in known.items() if not self.is_taken(n, site)}
             local = site.scope.items()
-            known |= {value.name: name for name, value in local if isinstance(value, Library)}
+            known = known | {
+                value.name: name for name, value in local if isinstance(value, Library)
+            }
         prefix = dotted
         while prefix:
             if prefix in known:
@@ -209,10 +198,11 @@ class Rewrite:
 def top_level_line(flow: Flow, site: Site) -> int:
     """Return the first line of the top-level statement that holds a site."""
     line = getattr(site.statement, "lineno", 1)
-    for node in flow.module.tree.body:
-        if (node.end_lineno or 0) >= line:
-            return min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
-    raise Unfixable
+    body = flow.module.tree.body
+    index = bisect_left(body, line, key=lambda node: node.end_lineno or 0)
+    if index == len(body):
+        raise Unfixable
+    return min(each.lineno for each in (body[index], *getattr(body[index], "decorator_list", ())))
 
 
 def attempt(flow: Flow, summary: str, *ways: Callable[[Rewrite], None]) -> Fix | None:
