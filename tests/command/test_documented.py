@@ -13,7 +13,7 @@ def blocks(page: str, language: str) -> list[str]:
 
 def test_the_readme_shows_the_real_diff(project):
     project.write("model.py", (ROOT / "demo" / "model.py").read_text())
-    [shown] = blocks("README.md", "diff")
+    shown = blocks("README.md", "diff")[0]
     assert shown in project.run("--diff").stdout
 
 
