@@ -13,6 +13,8 @@ from dtype_lint.errors import UsageError
 if TYPE_CHECKING:
     from dtype_lint.diagnostics import Diagnostic
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 class Plugin:
     """flake8 makes one for each file, and passes these arguments by name."""
@@ -49,6 +51,9 @@ class _Project:
         from dtype_lint.engine import Engine
         from dtype_lint.settings import SettingsFinder
 
+        # The imported trees that we keep would make each of flake8's many collections slow.
+        young, *older = gc.get_threshold()
+        gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
         self._finder = SettingsFinder()
         self._not_accepted = BaselineFilter(self._finder)
         self._engine = Engine()
