@@ -79,10 +79,9 @@ def call(layer: Layer, arguments: Arguments, node: ast.expr, frame: Frame) -> Va
     if isinstance(value, Items):
         return value
     value.data = layer
-    if layer.api.framework == KERAS:
-        value.framework = frame.framework if frame.framework == TF else KERAS
-        if layer.given is None and frame.instance is not None and frame.instance.pinned:
-            value.dtype = OPAQUE
+    in_pinned_layer = frame.instance is not None and frame.instance.pinned
+    if layer.api.framework == KERAS and layer.given is None and in_pinned_layer:
+        value.dtype = OPAQUE
     return value
 
 
