@@ -11,13 +11,12 @@ from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.modules import Module, Project, mentions_framework
 from dtype_lint.catalogue import NOT_CHECKED, RULES
 from dtype_lint.findings import Finding
-from dtype_lint.frameworks.api import BFLOAT16, FLOAT16
+from dtype_lint.frameworks.api import HALF_TYPES
 from dtype_lint.rules.support.hazard import Hazard
 from dtype_lint.rules.support.rewrite import span
 
 # Enough for the deepest file that `sources` accepts, and little enough for the C stack.
 _RECURSION_LIMIT = 6000
-_HALVES = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 _RANKS = {"note": 0, "warning": 1, "error": 2}
 
 
@@ -45,7 +44,7 @@ class Checker:
         """Check `tree`, parsed from `text`, as if it stood at the absolute `path`."""
         if not mentions_framework(text):
             return Checked([], frozenset())
-        halves = sum(_HALVES[name] for name in set(target_dtypes))
+        halves = sum(HALF_TYPES[name] for name in set(target_dtypes))
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         flow = Flow(Module(path, text, tree), self._project)

@@ -20,6 +20,14 @@ class Wrap(NamedTuple):
     suffix: str
 
 
+class Prefer(NamedTuple):
+    """Make an expression the last arm of a conditional that begins with `text`."""
+
+    span: Span
+    text: str
+    is_operand: bool  # A conditional would need brackets here.
+
+
 class Replace(NamedTuple):
     """Write other text in place of an expression."""
 
@@ -48,10 +56,27 @@ class Remove(NamedTuple):
 
 
 class InsertAfter(NamedTuple):
-    """Add a simple statement after another."""
+    """Add lines after a statement. A tab in them stands for one level of indentation."""
 
     span: Span
     text: str
+
+
+class InsertBefore(NamedTuple):
+    """Add lines before a statement that has its lines to itself."""
+
+    span: Span
+    text: str
+
+
+class Lift(NamedTuple):
+    """Assign an expression, with the edits inside it, to a name on the line above its statement."""
+
+    span: Span
+    statement: Span
+    name: str
+    then: str  # More lines, after the assignment.
+    use: str  # What stands in the expression's place.
 
 
 class Enclose(NamedTuple):
@@ -62,13 +87,16 @@ class Enclose(NamedTuple):
 
 
 class Define(NamedTuple):
-    """Add an import or a helper above a top-level line, once however many fixes ask for it."""
+    """Add an import or a function above a top-level line, once however many fixes ask for it."""
 
     line: int
     text: str
 
 
-Edit = Wrap | Replace | AddKeyword | DropRight | Remove | InsertAfter | Enclose | Define
+Edit = (
+    Wrap | Prefer | Replace | AddKeyword | DropRight | Remove | InsertAfter | InsertBefore | Lift
+    | Enclose | Define
+)  # fmt: skip
 
 
 class Fix(NamedTuple):

@@ -2,14 +2,13 @@
 
 import ast
 import gc
-import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dtype_lint.catalogue import NOT_CHECKED
 from dtype_lint.diagnostics import UNUSED_SUPPRESSION, Diagnostic, Place, Safety, generated_from
-from dtype_lint.edits import Fix, Splice
+from dtype_lint.failures import explain_failure
 from dtype_lint.findings import Finding, Related
 from dtype_lint.loading import load_source
 from dtype_lint.settings import Policy
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 Action = Literal["check", "fix", "fix-unsafe", "add-noqa", "find-unused", "remove-unused"]
 Spot = tuple[str, int | None, int]  # A diagnostic's code, cell and line.
 
-_MAX_PASSES = 50
 _MAX_EXCERPT = 2000
 # Callers turn the collector off for speed. Past this many new objects, some must be cycles.
 _MAX_UNCOLLECTED = 1_000_000
@@ -35,6 +33,7 @@ class Job(NamedTuple):
     action: Action = "check"
     data: bytes | None = None  # Stands in for the file's content.
     excused: frozenset[Spot] = frozenset()  # Findings that are neither edited nor reported.
+    line_length: int | None = None  # That of the project, which fixes keep to.
 
 
 class Rewrite(NamedTuple):
@@ -45,7 +44,7 @@ class Rewrite(NamedTuple):
     counts: Counter[str]  # The findings that it deals with, by code.
     diagnostics_before: list[Diagnostic]
     generated_from: str | None
-    unsafe: bool = False  # Whether a fix that may change float32 results is among them.
+    unsafe: bool = False  # Whether an unsafe fix is among them.
 
 
 class Result(NamedTuple):
@@ -132,8 +131,14 @@ class Engine:
             edited = source.apply(list(additions(source, findings)))
             edited.parse()
             handled, findings = findings, []
-        elif job.action != "check":
-            edited, findings, handled = self._fix(job, source, findings, excused)
+        elif job.action != "check" and any(each.fix for each in findings):
+            from dtype_lint.fixing import FixLoop
+
+            def check(fixed: Source, tree: ast.Module) -> list[Finding]:
+                return self.findings(fixed, job.policy, tree)
+
+            loop = FixLoop(check, job.action == "fix-unsafe", excused, job.line_length)
+            edited, findings, handled, self._warnings = loop.run(source, findings)
         if edited.data == source.data:
             return before, None
         counts = Counter(each.code for each in handled)
@@ -141,42 +146,6 @@ class Engine:
         origin = generated_from(source.text)
         rewrite = Rewrite(source.data, edited.data, counts, before, origin, unsafe)
         return describe(edited, findings), rewrite
-
-    def _fix(
-        self, job: Job, source: Source, findings: list[Finding], excused: set[tuple[str, int]]
-    ) -> tuple[Source, list[Finding], list[Finding]]:
-        """Fix and check again until nothing applies. Return the source, what is left and done."""
-        original = source, findings, list[Finding]()
-        fixed: list[Finding] = []
-        for _ in range(_MAX_PASSES):
-            fixable = [f for f in findings if f.fix and (f.fix.safe or job.action == "fix-unsafe")]
-            step = self._apply_sound_fixes(source, fixable) if fixable else None
-            if step is None:
-                return source, findings, fixed
-            source = step.source
-            fixed += [each for each in fixable if each.fix in step.applied]
-            excused = {(code, _moved(line, step.splices)) for code, line in excused}
-            findings = self.findings(source, job.policy, step.tree)
-            findings = [each for each in findings if (each.code, each.line) not in excused]
-        self._warnings.append(f"left as it was: its fixes did not settle in {_MAX_PASSES} passes")
-        return original
-
-    def _apply_sound_fixes(self, source: Source, fixable: list[Finding]) -> "_Step | None":
-        try:
-            return _apply(source, fixable)
-        except Exception:
-            # One bad fix must not cost the others: find it by trying each alone.
-            sound = [each for each in fixable if self._attempt(source, [each])]
-            return self._attempt(source, sound) if sound else None
-
-    def _attempt(self, source: Source, fixable: list[Finding]) -> "_Step | None":
-        try:
-            return _apply(source, fixable)
-        except Exception as error:
-            warning = f"a fix for {fixable[0].code} was not applied: {explain_failure(error)}"
-            if warning not in self._warnings:
-                self._warnings.append(warning)
-            return None
 
     def _unused(self, job: Job, source: Source) -> tuple[list[Diagnostic], Rewrite | None]:
         from dtype_lint.catalogue import RULES
@@ -197,36 +166,6 @@ class Engine:
         edited.parse()
         counts = Counter({UNUSED_SUPPRESSION.code: len(unused)})
         return [], Rewrite(source.data, edited.data, counts, before, generated_from(source.text))
-
-
-class _Step(NamedTuple):
-    source: Source
-    tree: ast.Module
-    splices: Sequence[Splice]
-    applied: set[Fix]
-
-
-def _apply(source: Source, fixable: list[Finding]) -> _Step | None:
-    from dtype_lint.fixers import plan
-
-    planned = plan(source.text, [each.fix for each in fixable if each.fix])
-    edited = source.apply(planned.splices)
-    if edited.data == source.data:
-        return None
-    try:
-        tree = edited.parse()
-    except SourceError as error:
-        raise SourceError(f"the result would not parse ({error})") from None
-    return _Step(edited, tree, planned.splices, set(planned.applied))
-
-
-def _moved(line: int, splices: Iterable[Splice]) -> int:
-    """Return where the start of a line is after the splices."""
-    return line + sum(
-        splice.text.count("\n") - (splice.end_line - splice.line)
-        for splice in splices
-        if (splice.end_line, splice.end_column) <= (line, 0)
-    )
 
 
 def _with_configured_safety(finding: Finding, policy: Policy) -> Finding:
@@ -301,23 +240,3 @@ def not_checked(job: Job, error: SourceError, source: Source | None = None) -> R
     diagnostics = describe(source or Source(job.path, b"", ""), [finding] if shown else [])
     kept = [each for each in diagnostics if (each.code, each.cell, each.line) not in job.excused]
     return Result(job.path, kept, repeatable=False)
-
-
-def explain_failure(error: Exception) -> str:
-    """Name the limit that was reached, or describe a bug of ours well enough for a report."""
-    if isinstance(error, SourceError):
-        return str(error)
-    if isinstance(error, RecursionError):
-        return "the code is nested past the limit of the analysis"
-    if isinstance(error, MemoryError):
-        return "there was not enough memory to analyse the file"
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    where = ""
-    if trace is not None:
-        where = f" at {os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}"
-    detail = " ".join(str(error).split())[:200]
-    return (
-        f"internal error in dtype-lint, please report it: {type(error).__name__}{where}: {detail}"
-    )

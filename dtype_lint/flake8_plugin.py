@@ -32,7 +32,7 @@ class Plugin:
             found = project.check(os.path.abspath(self._filename), "".join(self._lines), self._tree)
             reports = [(each.line, each.column - 1, each.code, each.message) for each in found]
         except Exception as error:  # One that escaped would lose every other file's findings.
-            from dtype_lint.engine import explain_failure
+            from dtype_lint.failures import explain_failure
 
             cause = str(error) if isinstance(error, UsageError) else explain_failure(error)
             reports = [(1, 0, NOT_CHECKED, cause)]

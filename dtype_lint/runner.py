@@ -10,6 +10,7 @@ from dtype_lint.engine import Action, Engine, Job, Result, Rewrite
 from dtype_lint.settings import Overrides, SettingsFinder
 
 Filter = Callable[[list[Diagnostic]], list[Diagnostic]]
+WriteHook = Callable[[str, bytes, bytes], None]  # A path, its old content and its new.
 
 # Each worker must have about this much source to earn its start-up and its own imports.
 _BYTES_PER_PROCESS = 300_000
@@ -50,6 +51,7 @@ class Runner:
         *,
         keep: Filter | None = None,
         write: bool = False,
+        before_write: WriteHook | None = None,
     ) -> Outcome:
         """Act on the diagnostics that `keep` returns. Without `write`, no file changes."""
         latest: dict[str, Result] = {}
@@ -58,7 +60,7 @@ class Runner:
         for remaining in reversed(range(_MAX_ROUNDS)):
             written = set()
             for result in self._act(pending, action if remaining else "check", keep):
-                latest[result.path] = _commit(result, outcome, write)
+                latest[result.path] = _commit(result, outcome, write, before_write)
                 if write and latest[result.path].rewrite:
                     written.add(result.path)
             # Every file was checked against the old helpers, so that the order does not matter.
@@ -79,7 +81,7 @@ class Runner:
         for result in known:
             shown = [each for each in result.diagnostics if each in kept]
             results[result.path] = result._replace(diagnostics=shown)
-            if _has_work(shown, action):
+            if has_work(shown, action):
                 excused = _spots(result.diagnostics) - _spots(shown)
                 jobs.append(self._job(result.path, action)._replace(excused=excused))
         results.update((result.path, result) for result in self._execute(jobs))
@@ -96,7 +98,7 @@ class Runner:
         results = {}
         for job in jobs:
             hit = cache.get(roots[job.path], job.path, job.policy)
-            if hit is not None and not _has_work(hit.diagnostics, action):
+            if hit is not None and not has_work(hit.diagnostics, action):
                 results[job.path] = hit
         missed = [job for job in jobs if job.path not in results]
         results.update((result.path, result) for result in self._execute(missed))
@@ -106,7 +108,8 @@ class Runner:
 
     def _job(self, path: str, action: Action) -> Job:
         policy = self._finder.for_file(path).policy_for(path)
-        return Job(path, policy, action, self._contents.get(path))
+        width = self._finder.line_length(path) if action in ("fix", "fix-unsafe") else None
+        return Job(path, policy, action, self._contents.get(path), line_length=width)
 
     def _execute(self, jobs: Sequence[Job]) -> list[Result]:
         processes = min(self._processes, len(jobs))
@@ -131,11 +134,14 @@ def fix_source(
 ) -> Result:
     """Fix `data` as if it stood at `path`. The new bytes, if any, are in `rewrite.new`."""
     path = os.path.abspath(path)
-    policy = SettingsFinder(overrides).for_file(path).policy_for(path)
-    return Engine().run(Job(path, policy, "fix-unsafe" if unsafe else "fix", data))
+    finder = SettingsFinder(overrides)
+    job = Job(path, finder.for_file(path).policy_for(path), "fix-unsafe" if unsafe else "fix", data)
+    return Engine().run(job._replace(line_length=finder.line_length(path)))
 
 
-def _commit(result: Result, outcome: Outcome, write: bool) -> Result:
+def _commit(
+    result: Result, outcome: Outcome, write: bool, before_write: WriteHook | None
+) -> Result:
     """Record a result's rewrite, and return the result as it then stands."""
     outcome.warnings.extend((result.path, warning) for warning in result.warnings)
     rewrite = result.rewrite
@@ -144,6 +150,8 @@ def _commit(result: Result, outcome: Outcome, write: bool) -> Result:
     if write:
         from dtype_lint.writing import WriteError, write_atomically
 
+        if before_write:
+            before_write(result.path, rewrite.old, rewrite.new)
         try:
             write_atomically(result.path, rewrite.new, expected=rewrite.old)
         except WriteError as error:
@@ -156,7 +164,7 @@ def _commit(result: Result, outcome: Outcome, write: bool) -> Result:
     return result
 
 
-def _has_work(diagnostics: Sequence[Diagnostic], action: Action) -> bool:
+def has_work(diagnostics: Sequence[Diagnostic], action: Action) -> bool:
     if action == "add-noqa":
         return bool(diagnostics)
     wanted = {"fix": ("safe",), "fix-unsafe": ("safe", "unsafe")}.get(action, ())

@@ -90,6 +90,12 @@ class SettingsFinder:
         self._default = _build(os.getcwd(), _Table({}, ""), self._overrides)
         self._by_folder: dict[str, Settings] = {}
 
+    def line_length(self, path: str) -> int | None:
+        """Return the length that a file's project has set for its formatter or its linter."""
+        from dtype_lint.line_length import configured_line_length
+
+        return None if self._overrides.isolated else configured_line_length(os.path.dirname(path))
+
     def for_file(self, path: str) -> Settings:
         return self.for_folder(os.path.dirname(path))
 
@@ -168,6 +174,15 @@ class _Table:
         return tuple(sorted(expand(self.selectors(key))))
 
 
+def parse_toml(data: bytes) -> dict[str, Any]:
+    """Raises `ValueError`."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(data.decode("utf-8-sig"))
+
+
 def _read_table(file: str) -> _Table | None:
     if not os.path.isfile(file):
         return None
@@ -179,15 +194,11 @@ def _read_table(file: str) -> _Table | None:
     # Another project's file may be broken or huge, and is no concern of ours.
     if not re.search(rb"(?i)dtype[-_]?lint", data.replace(b"\0", b"")):
         return None
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
     try:
-        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+        tools = parse_toml(data).get("tool")
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not valid UTF-8, which TOML requires") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UsageError(f"{file} is not valid TOML: {error}") from None
     for name in tools if isinstance(tools, dict) else ():
         if name != "dtype-lint" and re.fullmatch(r"(?i)dtype[-_]?lint", name):

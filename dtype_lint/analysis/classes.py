@@ -34,6 +34,8 @@ _BASES = (
     ("equinox.Module", JAX),
     ("haiku.Module", JAX),
 )
+# These have a `call` too, but no dtype policy.
+_NOT_LAYERS = ("keras.losses.", "keras.Loss", "tensorflow.losses.")
 _LONGEST_LINEAGE = 24
 
 
@@ -52,11 +54,12 @@ def define(node: ast.ClassDef, frame: Frame, outer: Frame | None) -> Class:
         if isinstance(base, Class):
             cls.lineage += [each for each in base.lineage if each not in cls.lineage]
             cls.framework, cls.keras = cls.framework or base.framework, cls.keras or base.keras
+            cls.declared |= base.declared
         elif isinstance(base, Library) and (framework := _framework_of(base)):
-            cls.framework, cls.keras = framework, base.keras
+            cls.framework, cls.keras, cls.declared = framework, base.keras, True
         else:
             cls.record |= isinstance(base, Library) and base.name.endswith("NamedTuple")
-            unresolved = True
+            unresolved |= not (isinstance(base, Library) and base.name.startswith(_NOT_LAYERS))
     del cls.lineage[_LONGEST_LINEAGE:]
     if unresolved and not cls.framework:
         cls.framework = _framework_by_methods(cls)

@@ -102,10 +102,12 @@ def limit(dtype: Dtype, name: str, node: ast.expr, site: Site) -> Value:
     return value
 
 
-def _matches(subject: Dtype, other: Dtype) -> tuple[int, int]:
+def _matches(subject: Dtype, other: Dtype, asks_if_equal: bool) -> tuple[int, int]:
     """Return the half types for which two dtypes can be equal, and can differ."""
     if subject.of and subject.of.facts & MAYBE:
-        return BOTH, BOTH
+        # Code that asks whether it is half precision deals with the path on which it is.
+        is_handled = asks_if_equal and other.literal and other.kind == HALF
+        return (other.halves, BOTH & ~other.halves) if is_handled else (BOTH, BOTH)
     unsure = subject.kind in (UNKNOWN, OPAQUE)
     if not other.literal:
         if unsure or other.kind in (UNKNOWN, OPAQUE):
@@ -127,12 +129,11 @@ def compare(left: Value, operator: ast.cmpop, right: Value) -> Guard | None:
         return None
     others = [as_dtype(item) for item in (right.items if isinstance(right, Items) else [right])]
     equal, differ, named = 0, BOTH, 0
+    asks_if_equal = isinstance(operator, ast.Eq | ast.Is | ast.In)
     for other in others:
         if other is None:
             return None
-        can_equal, can_differ = _matches(left, other)
+        can_equal, can_differ = _matches(left, other, asks_if_equal)
         equal, differ = equal | can_equal, differ & can_differ
         named |= other.halves if other.literal and other.kind == HALF else 0
-    if isinstance(operator, ast.Eq | ast.Is | ast.In):
-        return Guard(equal, differ, named)
-    return Guard(differ, equal, named)
+    return Guard(equal, differ, named) if asks_if_equal else Guard(differ, equal, named)

@@ -40,7 +40,7 @@ from dtype_lint.analysis.values import (
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOOLEAN, BOTH, FIRST, FLOAT, SAME, TORCH, Api
 
-_OPERATORS: dict[type, Api] = {
+OPERATORS: dict[type, Api] = {
     ast.Add: Api("+", "", ops.ADD),
     ast.Sub: Api("-", "", ops.SUBTRACT),
     ast.Mult: Api("*", "", ops.MULTIPLY),
@@ -54,11 +54,11 @@ _OPERATORS: dict[type, Api] = {
 }
 _IN_PLACE = {
     kind: Api(api.name + "=", TORCH, api.op, result=FIRST, in_place=True)
-    for kind, api in _OPERATORS.items()
+    for kind, api in OPERATORS.items()
 }
-_NEGATE = Api("-", "", ops.NEGATE)
+NEGATE = Api("-", "", ops.NEGATE)
 _INVERT = Api("~", "", ops.LOGICAL)
-_COMPARE = Api("<", "", ops.COMPARE, result=BOOLEAN)
+COMPARE = Api("<", "", ops.COMPARE, result=BOOLEAN)
 INDEX = Api("[]", "", ops.MOVE)
 _SMALL_INTEGERS = [Value(ops.LITERAL, SCALAR, facts=INTEGRAL, const=float(n)) for n in range(16)]
 _MINUS_ONE = Value(ops.LITERAL, SCALAR, facts=INTEGRAL, const=-1.0)
@@ -101,7 +101,7 @@ def operate(
     kind: type, left: Value, right: Value, nodes: tuple[ast.expr, ast.expr], node: Any, frame: Frame
 ) -> Value:
     """Apply a binary operator, for an expression or an augmented assignment."""
-    api = _OPERATORS.get(kind)
+    api = OPERATORS.get(kind)
     if api is None:
         return NOTHING
     if left.dtype == SCALAR and right.dtype == SCALAR:
@@ -127,7 +127,7 @@ def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
         return scalars.compute(ops.NEGATE, (value,), node, frame.site)
     if not is_tensor(value):
         return NOTHING
-    api = _NEGATE if kind is ast.USub else _INVERT
+    api = NEGATE if kind is ast.USub else _INVERT
     return tensors.apply(api, (value,), (node.operand,), "x", node, frame)
 
 
@@ -137,12 +137,22 @@ def _boolean(node: ast.BoolOp, frame: Frame) -> Value:
         return joins.join_all(values, frame.site)
     every, some, named = BOTH, 0, 0
     conjunction = isinstance(node.op, ast.And)
-    for value in values:
+    for value, test in zip(values, node.values, strict=True):
+        if conjunction and _asks_for_a_tensor(test):
+            continue  # whatever has a half type is one
         true, false = truth(value)
         every &= true if conjunction else false
         some |= false if conjunction else true
         named |= value.named if isinstance(value, Guard) else 0
     return Guard(every, some, named) if conjunction else Guard(some, every, named)
+
+
+def _asks_for_a_tensor(test: ast.expr) -> bool:
+    if not (isinstance(test, ast.Call) and test.args):
+        return False
+    name = getattr(test.func, "attr", None) or getattr(test.func, "id", "")
+    asked = getattr(test.args[-1], "attr", None) or getattr(test.args[-1], "value", None)
+    return name == "is_tensor" or (name, asked) in (("isinstance", "Tensor"), ("hasattr", "dtype"))
 
 
 def truth(test: Value) -> tuple[int, int]:
@@ -161,7 +171,7 @@ def _compare(node: ast.Compare, frame: Frame) -> Value:
     if not (is_tensor(left) or is_tensor(right)):
         return OTHER
     nodes = (node.left, node.comparators[0])
-    return tensors.apply(_COMPARE, (left, right), nodes, "xy", node, frame)
+    return tensors.apply(COMPARE, (left, right), nodes, "xy", node, frame)
 
 
 def _conditional(node: ast.IfExp, frame: Frame) -> Value:

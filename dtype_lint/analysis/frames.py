@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dtype_lint.analysis.masks import Mask
     from dtype_lint.analysis.modules import Module, Project
     from dtype_lint.analysis.objects import Class, Instance, Layer
+    from dtype_lint.proofs.units import Proofs
 
 Scope = dict[str, Value]
 
@@ -44,6 +45,7 @@ class Flow:
         self.keras_layers: list[Layer] = []
         self.outputs: set[Value] = set()  # returned to callers that are not in sight
         self.masks: list[Mask] | None = None
+        self.proofs: Proofs | None = None
         self.follows_imports = True
         self.dependencies: set[str] = set()
         self.globals: dict[tuple[str, str], Value] = {}
@@ -61,6 +63,8 @@ class Flow:
 
     def release(self) -> None:
         """Break the graph's cycles. Finding them would cost the collector twice the parse."""
+        if self.proofs is not None:
+            self.proofs.release()
         for value in self.cyclic:
             value.users, value.origins, value.data = None, (), None
         for frame in self.frames:

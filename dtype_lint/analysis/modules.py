@@ -112,7 +112,6 @@ class Module:
 
     def __init__(self, path: str, text: str, tree: ast.Module) -> None:
         self.path, self.tree, self.text, self.size = path, tree, text, len(text)
-        self._lines: list[str] = []
         self._makers: dict[ast.AST, bool] = {}
         self._members: dict[ast.ClassDef, Members] = {}
         self.bindings: dict[str, list[Binding]] = {}
@@ -122,6 +121,10 @@ class Module:
         if TF in self.frameworks:
             self.frameworks.discard(KERAS)
         self.framework = next(iter(self.frameworks)) if len(self.frameworks) == 1 else ""
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
     @cached_property
     def float32_layers(self) -> list[str]:
@@ -201,8 +204,7 @@ class Module:
         return TF in self.frameworks and bool(_PIPELINE.search(self._body(function)))
 
     def _body(self, function: ast.stmt | ast.expr) -> str:
-        self._lines = self._lines or self.text.split("\n")
-        return "\n".join(self._lines[function.lineno : function.end_lineno])
+        return "\n".join(self.lines[function.lineno : function.end_lineno])
 
     def _bind(self, name: str, binding: Binding) -> None:
         self.bindings.setdefault(name, []).append(binding)

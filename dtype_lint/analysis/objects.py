@@ -97,6 +97,7 @@ class Class(Object):
         self.definition, self.module, self.outer = definition, module, outer
         self.lineage = [self]
         self.keras = 0
+        self.declared = False  # a base class shows that it is a layer; its methods only suggest it
         self.record = False
         self.methods, self.fields = module.members(definition)
 

@@ -1,8 +1,16 @@
-"""Which `if` tests hold at a statement."""
+"""How a statement is reached: by which calls, and under which `if` tests."""
 
 import ast
 
 from dtype_lint.analysis.frames import Site
+
+
+def call_stack(site: Site) -> list[Site]:
+    """Return a site and its callers, innermost first."""
+    sites = [site]
+    while sites[-1].frame.caller is not None:
+        sites.append(sites[-1].frame.caller)
+    return sites
 
 
 def conditions(site: Site) -> dict[str, bool]:

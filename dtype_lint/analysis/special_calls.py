@@ -132,6 +132,8 @@ def _getattr(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
             ast.Attribute(arguments.nodes[0], name.text, ast.Load()), node
         )
         return attributes.read(base, attribute, frame)
+    if isinstance(base, Library) and base.name == "keras" and getattr(name, "text", "") == "ops":
+        return base.child("ops")
     if base.dtype == SCALAR:
         default = arguments.get(2) or SETTING
         return default if default.const is not None else SETTING
@@ -221,6 +223,8 @@ def _dtype_of(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
 )  # fmt: skip
 def _promote(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     kinds = [dtypes.as_dtype(value) or dtypes.dtype_of(value) for value in arguments.values]
+    if dtypes.FLOAT32 in kinds and any(kind.kind == HALF for kind in kinds):
+        return dtypes.FLOAT32
     if any(kind.kind == WIDE for kind in kinds):
         return dtypes.PINNED
     return kinds[0] if kinds and all(kind.kind == HALF for kind in kinds) else Dtype(UNKNOWN)

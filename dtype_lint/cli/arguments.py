@@ -18,7 +18,7 @@ dtype-lint [OPTIONS] [PATH ...]
        dtype-lint repair TARGET --in PATH ..."""
 _DESCRIPTION = """\
 Find and fix float16 and bfloat16 bugs in PyTorch, TensorFlow/Keras and JAX/Flax code.
-Checking never imports or runs that code; verify, repair and --verify do.
+Checking never imports or runs that code; verify, repair, --verify and --check-with do.
 
 commands (each has its own --help):
   rule      list the rules, or explain one
@@ -35,6 +35,7 @@ _CONFLICTS = {
     "add_noqa": ("fix", "unused_noqa"),
     "unused_noqa": ("changed_since",),
     "verify": ("diff", "unused_noqa"),
+    "check_with": ("diff", "unused_noqa"),
     "statistics": ("diff",),
 }
 
@@ -60,6 +61,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
                 raise UsageError(f"{_flag(name)} cannot be used with {_flag(other)}")
     if options.verify and not options.fix:
         raise UsageError("--verify needs --fix; to run a model as it is, use `dtype-lint verify`")
+    if options.check_with is not None and not (options.fix and options.check_with.strip()):
+        raise UsageError('--check-with needs --fix and a command: --fix --check-with "pytest -x"')
     if options.statistics and options.output_format in ("github", "sarif"):
         raise UsageError(f"--statistics has no {options.output_format} format")
     if options.stdin_filename and not options.paths:
@@ -67,7 +70,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if "-" in options.paths or options.stdin_filename:
         if options.paths != ["-"]:
             raise UsageError("standard input cannot be checked together with other paths")
-        for name in ("verify", "write_baseline", "prune_baseline", "changed_since"):
+        for name in ("verify", "check_with", "write_baseline", "prune_baseline", "changed_since"):
             if getattr(options, name):
                 raise UsageError(f"{_flag(name)} cannot be used with standard input")
     return options
@@ -128,9 +131,10 @@ def _parser() -> Parser:
 
     group = parser.add_argument_group("fixing")
     switch("--fix", "apply the safe fixes, then report what remains")
-    switch("--unsafe-fixes", "with --fix or --diff, also those that may change float32 results")
+    switch("--unsafe-fixes", "with --fix or --diff, also those that are not proved harmless")
     switch("--diff", "print the changes as a patch, and write nothing")
     switch("--verify", "with --fix, run the changed models and undo fixes that made one worse")
+    value("--check-with", "COMMAND", "with --fix, undo the fixes that make a shell command fail")
 
     group = parser.add_argument_group("rules")
     values("--select", "RULES", "check only these (default: all errors and warnings)")

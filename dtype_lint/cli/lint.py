@@ -53,12 +53,12 @@ def _run(options: Namespace) -> bool:
     action = _action(options)
     edits = action not in ("check", "find-unused") and not options.diff
     keep = build_filter(files, finder, options.changed_since)
-    outcome = runner.run(files, action, keep=keep, write=edits and not contents)
-    failed = False
-    if options.verify:
-        from dtype_lint.cli.verification import verify_fixes
+    if options.verify or options.check_with:
+        from dtype_lint.cli.proving import fix_and_prove
 
-        outcome, failed = verify_fixes(outcome, files, finder, runner, keep)
+        outcome, failed = fix_and_prove(options, files, action, finder, runner, keep)
+    else:
+        outcome, failed = runner.run(files, action, keep=keep, write=edits and not contents), False
     if options.diff:
         _print_diff(outcome)
     elif edits and contents:

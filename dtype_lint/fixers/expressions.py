@@ -4,7 +4,7 @@ import re
 
 import libcst as cst
 
-from dtype_lint.edits import AddKeyword, DropRight, Replace, Span, Splice, Wrap
+from dtype_lint.edits import AddKeyword, DropRight, Prefer, Replace, Span, Splice, Wrap
 from dtype_lint.fixers.text import Refused, Text, insertion
 
 # libcst's parser crashes on very long chains, and its code generator overflows sooner.
@@ -32,11 +32,10 @@ def _code(node: cst.CSTNode) -> str:
     return _EMPTY.code_for_node(node)
 
 
-def _is_bracketed(text: Text, span: Span) -> bool:
+def is_bracketed(text: Text, span: Span) -> bool:
     """Tell whether an expression has brackets of its own on its lines, as opposed to a call's."""
-    return bool(re.search(r"(^|[^\w)\]\s])\s*\($", text.before(span))) and text.after(
-        span
-    ).startswith(")")
+    opens = re.search(r"(^|[^\w)\]\s]|\breturn\s)\s*\($", text.before(span))
+    return bool(opens) and text.after(span).startswith(")")
 
 
 def _needs_brackets_here(text: Text, span: Span) -> bool:
@@ -49,17 +48,27 @@ def _needs_brackets_here(text: Text, span: Span) -> bool:
 def wrap(edit: Wrap, text: Text) -> list[Splice]:
     span, prefix, suffix = edit
     start, end = text.start(span), text.end(span)
+    if prefix.endswith("(") and is_bracketed(text, span):  # A call needs no second pair.
+        call = Splice(start[0], start[1] - 1, *start, prefix)
+        return [call, Splice(*end, end[0], end[1] + 1, suffix)]
     if not prefix:
         node = _parse(text.source(span))
         is_operator = suffix.startswith(" ")
         tight = isinstance(node, _ATOMS) or (is_operator and _binds_tightly(node))
-        if not tight and not is_operator and _is_bracketed(text, span):
+        if not tight and not is_operator and is_bracketed(text, span):
             return [insertion((end[0], end[1] + 1), suffix)]
         if not tight:
             prefix, suffix = "(", ")" + suffix
         if is_operator and _needs_brackets_here(text, span):
             prefix, suffix = "(" + prefix, suffix + ")"
     return [insertion(start, prefix)] * bool(prefix) + [insertion(end, suffix)]
+
+
+def prefer(edit: Prefer, text: Text) -> list[Splice]:
+    start, end = text.start(edit.span), text.end(edit.span)
+    if edit.is_operand and not is_bracketed(text, edit.span):
+        return [insertion(start, f"({edit.text}"), insertion(end, ")")]
+    return [insertion(start, edit.text), insertion(end, "")]
 
 
 def _binds_tightly(node: cst.BaseExpression) -> bool:
@@ -72,7 +81,7 @@ def replace(edit: Replace, text: Text) -> list[Splice]:
     new = edit.text
     if "#" in text.source(edit.span) and edit.span.line != edit.span.end_line:
         raise Refused  # a comment would be lost
-    if not isinstance(_parse(new), _ATOMS) and _needs_brackets_here(text, edit.span):
+    if not isinstance(_parse(new), (*_ATOMS, cst.IfExp)) and _needs_brackets_here(text, edit.span):
         new = f"({new})"
     return [Splice(*text.start(edit.span), *text.end(edit.span), new)]
 

@@ -2,15 +2,29 @@
 
 import re
 
-from dtype_lint.edits import Define, Enclose, InsertAfter, Remove, Splice
+from dtype_lint.edits import Define, Enclose, InsertAfter, InsertBefore, Remove, Splice
 from dtype_lint.fixers.text import Refused, Text, insertion
+
+
+def _indented(code: str, indent: str, text: Text) -> str:
+    return re.sub(r"\n(\t*)", lambda tabs: f"\n{indent}{text.indent_unit() * len(tabs[1])}", code)
 
 
 def insert_after(edit: InsertAfter, text: Text) -> list[Splice]:
     if not text.is_alone(edit.span):
+        if "\n" in edit.text:
+            raise Refused
         return [insertion(text.end(edit.span), f"; {edit.text}")]
     line = edit.span.end_line
-    return [insertion((line, len(text.lines[line - 1])), f"\n{text.before(edit.span)}{edit.text}")]
+    code = _indented(f"\n{edit.text}", text.before(edit.span), text)
+    return [insertion((line, len(text.lines[line - 1])), code)]
+
+
+def insert_before(edit: InsertBefore, text: Text) -> list[Splice]:
+    if not text.is_alone(edit.span):
+        raise Refused
+    code = _indented(f"{edit.text}\n", text.before(edit.span), text)
+    return [insertion(text.start(edit.span), code)]
 
 
 def remove(edit: Remove, text: Text) -> list[Splice]:

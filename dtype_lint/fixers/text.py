@@ -1,6 +1,7 @@
 """Positions in source text. `ast` counts bytes, and splices count characters."""
 
 import re
+from collections.abc import Iterable
 
 from dtype_lint.edits import Span, Splice
 
@@ -14,6 +15,7 @@ class Refused(Exception):
 class Text:
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")
+        self._indent_unit = ""
 
     def point(self, line: int, offset: int) -> Point:
         content = self.lines[line - 1]
@@ -26,11 +28,22 @@ class Text:
         return self.point(span.end_line, span.end_column)
 
     def source(self, span: Span) -> str:
-        (line, column), (end_line, end_column) = self.start(span), self.end(span)
+        return self._between(self.start(span), self.end(span))
+
+    def _between(self, start: Point, end: Point) -> str:
+        (line, column), (end_line, end_column) = start, end
         lines = self.lines[line - 1 : end_line]
         lines[-1] = lines[-1][:end_column]
         lines[0] = lines[0][column:]
         return "\n".join(lines)
+
+    def edited(self, span: Span, splices: Iterable[Splice]) -> str:
+        """Return the source of a span, with sorted splices inside it made."""
+        parts, done = [], self.start(span)
+        for splice in splices:
+            parts += [self._between(done, splice[:2]), splice.text]
+            done = splice[2:4]
+        return "".join(parts) + self._between(done, self.end(span))
 
     def before(self, span: Span) -> str:
         """Return what stands before a span on its first line."""
@@ -49,6 +62,10 @@ class Text:
 
     def indent_unit(self) -> str:
         """Return one level of this file's indentation."""
+        self._indent_unit = self._indent_unit or self._first_indent()
+        return self._indent_unit
+
+    def _first_indent(self) -> str:
         for previous, line in zip(self.lines, self.lines[1:], strict=False):
             opens_block = previous.endswith(":") and not previous[0].isspace()
             if opens_block and (found := re.match(r"[ \t]+(?=\w)", line)):

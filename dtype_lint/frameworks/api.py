@@ -18,6 +18,7 @@ TORCH, TF, KERAS, JAX, NUMPY = "torch", "tensorflow", "keras", "jax", "numpy"
 
 # Sets of half types.
 FLOAT16, BFLOAT16, BOTH = 1, 2, 3
+HALF_TYPES = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 
 # What the result's dtype is when no dtype is passed.
 SAME = "same"  # that of the operands
@@ -75,7 +76,7 @@ class Api:
 
     __slots__ = (
         "constant", "framework", "in_place", "keywords", "lacks", "mixing", "name", "op",
-        "repeats", "result", "slots",
+        "repeats", "result", "several", "slots",
     )  # fmt: skip
 
     def __init__(
@@ -94,6 +95,7 @@ class Api:
         self.name, self.framework, self.op = name, framework, op
         self.result, self.mixing = result, mixing
         self.constant, self.lacks, self.in_place = constant, lacks, in_place
+        self.several = result == PAIR  # it returns a tuple or a list of tensors
         positional = signature.partition("|")[0]
         self.repeats = positional.endswith("*")
         self.slots = positional.rstrip("*")
@@ -126,3 +128,8 @@ class Table(dict[str, Api]):
                 name, self.framework, op, signature, result, mixing or self.mixing,
                 constant=constant, lacks=lacks, in_place=in_place,
             )  # fmt: skip
+
+    def return_several(self, names: str) -> None:
+        """Mark entries whose result is a tuple or a list of tensors."""
+        for short in names.split():
+            self[self.prefix + short].several = True

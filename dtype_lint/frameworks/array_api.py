@@ -71,6 +71,7 @@ def add_functions(t: Table) -> None:
     t.add("matmul tensordot", ops.MATMUL, "xy")
     t.add("einsum", ops.MATMUL, "os*")
     t.add("outer", ops.OUTER, "xy")
+    t.return_several("split meshgrid")
 
 
 def add_activations(t: Table) -> None:

@@ -35,6 +35,7 @@ t.add("linalg.solve", ops.LINALG, "xy", lacks=BOTH)
 t.add("fft.rfft fft.rfft2 fft.rfftn", ops.FFT, "x", OTHER, lacks=BOTH)
 t.add("fft.fft fft.fft2 fft.fftn fft.ifft", ops.FFT, "x", OTHER)
 t.add("fft.irfft fft.irfft2 real imag", ops.COMPLEX_PART)
+t.return_several("linalg.svd linalg.eigh linalg.qr")
 
 METHODS = t = Table(JAX)
 array_api.add_methods(t)

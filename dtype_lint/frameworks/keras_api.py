@@ -36,6 +36,7 @@ t.add("moments", ops.VARIANCE, "xa")
 t.add("normalize", ops.NORMALIZE, "x__e", constant=1e-14)
 t.add("logsumexp", ops.LOG_SOFTMAX, "xa")
 t.add("conv depthwise_conv", ops.DENSE, "xy", SAME, REFUSES)
+t.return_several("unstack moments")
 
 RANDOM = t = Table(KERAS, "keras.random.")
 t.add("normal uniform truncated_normal", ops.RANDOM, "___d", DEFAULT)

@@ -124,6 +124,7 @@ t.add("signal.fft signal.fft2d signal.ifft signal.ifft2d", ops.FFT, "x", OTHER)
 t.add("signal.irfft signal.irfft2d math.real math.imag", ops.COMPLEX_PART)
 t.add("complex", ops.FFT, "xy", OTHER, lacks=BOTH)
 t.add("nn.sigmoid_cross_entropy_with_logits", ops.LOSS, "yx")
+t.return_several("split unstack meshgrid nn.moments linalg.svd linalg.eigh linalg.qr")
 
 METHODS = t = Table(TF, "", REFUSES)
 t.add("write", ops.WRITE, "x_y")

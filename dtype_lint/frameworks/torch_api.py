@@ -101,6 +101,7 @@ for t in (FUNCTIONS, METHODS):
     t.add("inverse det logdet slogdet pinverse svd", ops.LINALG, "x", lacks=BOTH)
     t.add("quantile", ops.LINALG, "x", lacks=BOTH)
     t.add("stft", ops.FFT, "x", OTHER, lacks=BOTH)
+    t.return_several("split chunk unbind tensor_split split_with_sizes slogdet svd")
 
 t = FUNCTIONS
 t.add("zeros empty", ops.FILLED, "_", DEFAULT, constant=0)
@@ -151,6 +152,10 @@ t.add("fft.irfft fft.irfft2 fft.irfftn real imag view_as_real", ops.COMPLEX_PART
 t.add("polar", ops.FFT, "xy", OTHER, lacks=BOTH)
 t.add("view_as_complex", ops.FFT, "x", OTHER, lacks=BFLOAT16)
 t.add("complex", ops.FFT, "xy", OTHER, REFUSES, lacks=BFLOAT16)
+t.return_several(
+    "meshgrid linalg.slogdet linalg.eigh linalg.eig linalg.qr linalg.svd linalg.lu_factor "
+    "linalg.lstsq"
+)
 
 t = METHODS
 t.add(
@@ -251,3 +256,4 @@ t.add("AvgPool3d", ops.RESAMPLE, lacks=BOTH)
 t.add("CosineSimilarity", ops.NORMALIZE, "xy", constant=1e-8)
 t.add("BCELoss", ops.BCE)
 t.add("BCEWithLogitsLoss MSELoss L1Loss SmoothL1Loss", ops.LOSS, "x", OTHER)
+t.return_several("GRU RNN LSTM LSTMCell MultiheadAttention")

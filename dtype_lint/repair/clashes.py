@@ -121,7 +121,7 @@ def _fallbacks(facts: Facts) -> Iterator[list[Step]]:
         yield rewrites.narrow(facts, value, facts.last_was(value.operands, Kind.HALF))
     returned = [each for each in handed_on if isinstance(each.statement.node, ast.Return)]
     for value in [each for each in returned if not facts.fits(each)][:1]:
-        yield rewrites.clamp(facts, value) + rewrites.narrow(facts, value)
+        yield rewrites.narrow(facts, value) + rewrites.clamp(facts, value)
 
 
 def _is_handed_on(value: Expression) -> bool:

@@ -1,99 +1,92 @@
-"""How each framework spells a cast, a limit and a clamp, in a file's own import aliases."""
+"""Spell a repair's edits so that they act on the half types that fail, and on nothing else."""
 
-import ast
-
-from dtype_lint.edits import Define, Edit, Span, Wrap
-from dtype_lint.repair.syntax import File
+from dtype_lint.edits import Define, Edit, Prefer, Replace, Wrap
+from dtype_lint.fixers import imports
+from dtype_lint.fixers.spelling import Around, Speller, needs_brackets
+from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
+from dtype_lint.proofs.points import is_plain
+from dtype_lint.proofs.terms import Fact
+from dtype_lint.repair.syntax import Expression
 
 
 class Dialect:
     """Use one for each step: it collects the imports that the step needs."""
 
-    def __init__(self, file: File, framework: str) -> None:
-        self._file = file
+    def __init__(self, at: Expression, framework: str, halves: int) -> None:
+        self._at, self._module, self.halves = at, at.file.module, halves
         self.imports: list[Edit] = []
-        roots = {name.partition(".")[0] for name in file.imports}
+        imported = self._module.imported_names
+        roots = {name.partition(".")[0] for name in imported}
         # Keras 3 code must stay independent of the backend that happened to run it.
-        uses_ops = "keras" in roots and not roots & {"tensorflow", "torch", "jax"}
-        self.framework = "keras" if uses_ops else framework
+        self.framework = KERAS if KERAS in roots and not roots & {TF, TORCH, JAX} else framework
+        has_ops = imports.uses_keras_3(imported, self._module.text)
+        self.speller = Speller(self.framework, self.name, has_ops)
 
     def name(self, dotted: str) -> str:
         """Spell a dotted name through the file's imports, adding one if there is none."""
-        parts = dotted.split(".")
-        for size in range(len(parts), 0, -1):
-            prefix = ".".join(parts[:size])
-            if alias := self._file.imports.get(prefix) or self._file.imports.get(
-                f"tensorflow.{prefix}"
-            ):
-                return ".".join([alias, *parts[size:]])
-        usual = {"tensorflow": "tf", "jax.numpy": "jnp"}
-        module = "jax.numpy" if dotted.startswith("jax.numpy") else parts[0]
-        line = f"import {module} as {usual[module]}" if module in usual else f"import {module}"
-        self.imports.append(Define(self._import_line(), f"{line}\n"))
-        return usual.get(module, module) + dotted.removeprefix(module)
+        imported = self._module.imported_names
+        dotted = imports.in_own_keras(dotted, imported)
+        if spelt := imports.through_imports(dotted, imported):
+            return spelt
+        package, alias = imports.package_of(dotted)
+        top = self._at.statement.top_line
+        line = imports.import_line(self._module.tree, top) or top
+        self.imports.append(Define(line, imports.import_statement(package, alias)))
+        return alias + dotted.removeprefix(package)
 
-    def _import_line(self) -> int:
-        def is_header(node: ast.stmt) -> bool:
-            is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-            return is_docstring or getattr(node, "module", None) == "__future__"
+    def is_half(self, dtype: str) -> str:
+        """Test what gave the half dtype in the run. In another it may be None, or a number."""
+        tensor = dtype.removesuffix(".dtype")
+        if tensor in (dtype, "self"):
+            return self.speller.dtype_is(dtype, self.halves)
+        is_array = self._at.proves(tensor, Fact.ARRAY)
+        return self.speller.tensor_is(tensor, self.halves, surely_array=is_array)
 
-        first = next(node for node in self._file.tree.body if not is_header(node))
-        return min(each.lineno for each in (first, *getattr(first, "decorator_list", ())))
+    def prefer(self, value: Expression, text: str, test: str) -> Prefer:
+        is_operand = needs_brackets(value.node, value.statement.node)
+        return Prefer(value.span, f"{text} if {test} else ", is_operand)
 
-    def float32(self) -> str:
-        module = {"torch": "torch", "tensorflow": "tensorflow", "jax": "jax.numpy"}
-        if self.framework in module:
-            return self.name(f"{module[self.framework]}.float32")
-        return '"float32"'
+    def narrow(self, value: Expression, dtype: str, change: Around) -> Edit:
+        if self._at.shows_floating(dtype):
+            return Wrap(value.span, *change)
+        if is_plain(value.node):
+            return self.prefer(value, change(value.text), self.is_half(dtype))
+        if self.framework == TORCH and dtype.endswith(".weight.dtype"):
+            weight = dtype.removesuffix(".dtype")  # Quantization replaces it.
+            test = f"{self.speller.is_tensor(weight)} and {weight}.is_floating_point()"
+            chosen = f"{dtype} if {test} else {self.speller.dtype('float32')}"
+            return Wrap(value.span, change.prefix, change.suffix.replace(dtype, chosen))
+        return Wrap(value.span, *change)
 
-    def cast(self, span: Span, dtype: str) -> Wrap:
-        if self.framework == "torch":
-            return Wrap(span, "", f".to({dtype})")
-        if self.framework == "jax":
-            return Wrap(span, "", f".astype({dtype})")
-        function = "keras.ops.cast" if self.framework == "keras" else "tensorflow.cast"
-        return Wrap(span, f"{self.name(function)}(", f", {dtype})")
+    def widen(self, value: Expression, dtype: str | None) -> Edit | None:
+        """`dtype` gives the half dtype there, for a value that cannot be written twice."""
+        if is_plain(value.node):
+            wide = self.speller.to_float32()(value.text)
+            return self.prefer(value, wide, self.is_half(f"{value.text}.dtype"))
+        if dtype is None:
+            return None
+        return Wrap(value.span, *self.speller.cast(self.at_least_float32(dtype)))
 
-    def cast_text(self, name: str, dtype: str | None = None) -> str:
-        """Spell a cast of a plain name, to float32 by default."""
-        nowhere = Span(0, 0, 0, 0)
-        wrap = self.widen(nowhere) if dtype is None else self.cast(nowhere, dtype)
-        return f"{wrap.prefix}{name}{wrap.suffix}"
+    def at_least_float32(self, dtype: str) -> str:
+        if self.speller.can_promote and dtype != "self.dtype":  # That may be None, in Flax.
+            return self.speller.at_least_float32(dtype)
+        return f"{self.speller.dtype('float32')} if {self.is_half(dtype)} else {dtype}"
 
-    def cast_number(self, span: Span, dtype: str) -> Wrap:
-        if self.framework in ("tensorflow", "keras"):
-            return self.cast(span, dtype)
-        function = "torch.tensor" if self.framework == "torch" else "jax.numpy.asarray"
-        return Wrap(span, f"{self.name(function)}(", f", dtype={dtype})")
+    def float32_for(self, dtype_argument: Expression) -> Edit:
+        float32 = self.speller.dtype("float32")
+        if "float16" in dtype_argument.text or dtype_argument.text.endswith(".half"):
+            return Replace(dtype_argument.span, float32)
+        return self.prefer(dtype_argument, float32, self.is_half(dtype_argument.text))
 
-    def widen(self, span: Span) -> Wrap:
-        if self.framework == "torch":
-            return Wrap(span, "", ".float()")
-        return self.cast(span, self.float32())
-
-    def limit(self, dtype: str, which: str) -> str:
-        """Spell the `min` or the `max` of a dtype."""
-        if self.framework == "tensorflow":
-            is_object = dtype.endswith(".dtype")
-            return (
-                f"{dtype if is_object else self.name('tensorflow.as_dtype') + f'({dtype})'}.{which}"
+    def saturate(self, dtype: str) -> Around:
+        """Bring an infinity back to the largest number of a tensor's own dtype."""
+        if self.framework == TF:
+            limits = (
+                dtype
+                if dtype.endswith(".dtype")
+                else f"{self.name('tensorflow.as_dtype')}({dtype})"
             )
-        if self.framework == "keras":
-            if not dtype.endswith("compute_dtype"):
-                dtype = f"{self.name('keras.backend.standardize_dtype')}({dtype})"
-            return f"float({self.name('ml_dtypes.finfo')}({dtype}).{which})"
-        finfo = "torch.finfo" if self.framework == "torch" else "jax.numpy.finfo"
-        return f"{self.name(finfo)}({dtype}).{which}"
-
-    def python_limit(self, dtype: str, which: str) -> str:
-        """Spell a limit that can be compared with a Python number without rounding it."""
-        limit = self.limit(dtype, which)
-        return f"float({limit})" if self.framework in ("tensorflow", "jax") else limit
-
-    def clamp(self, span: Span, dtype: str) -> Wrap:
-        bounds = f"{self.limit(dtype, 'min')}, {self.limit(dtype, 'max')}"
-        if self.framework == "torch":
-            return Wrap(span, "", f".clamp({bounds})")
-        function = {"tensorflow": "tensorflow.clip_by_value", "jax": "jax.numpy.clip"}
-        name = self.name(function.get(self.framework, "keras.ops.clip"))
-        return Wrap(span, f"{name}(", f", {bounds})")
+            return self.speller.clamp(f"{limits}.min, {limits}.max")
+        if self.framework == TORCH:
+            return self.speller.saturate()
+        return Around(f"{self.speller.function('nan_to_num')}(", ', nan=float("nan"))')

@@ -27,7 +27,6 @@ class LayerFacts(NamedTuple):
     class_name: str
     built_in: bool
     has_weights: bool
-    has_bias: bool
     takes_dtype: bool
     constructor: int | None  # The expression that made it.
 

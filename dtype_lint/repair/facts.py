@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from dtype_lint.proofs.terms import Fact
 from dtype_lint.repair.evidence import Evidence, Kind, LayerFacts, Seen
 from dtype_lint.repair.syntax import Expression, Program, Statement
 from dtype_lint.verifier.results import LARGEST, Frame, Result
@@ -91,7 +92,15 @@ class Facts:
         ]
         preferred = [each for each in (*own, "self.compute_dtype", "self.dtype") if each in known]
         local = [each for each in reversed(known) if not each.startswith("self.")]
-        return next(iter((*plain, *preferred, *local, *known)), None)
+        found = [*plain, *preferred, *local, *known]
+        if not (found and statement.expressions):
+            return next(iter(found), None)
+        at = statement.expressions[-1]
+        # Another run may have token ids there, None, or nothing at all.
+        return max(
+            found,
+            key=lambda each: (at.shows_floating(each), at.proves(each.split(".")[0], Fact.NONE)),
+        )
 
     def upstream(
         self, starts: Iterable[Expression], kinds: frozenset[Kind] = _TENSORS, most: int = 200

@@ -173,10 +173,9 @@ def _layer_facts(layer: Any, constructor: int) -> LayerFacts:
     family = "keras" if roots & {"keras", "tf_keras"} else "flax" if "flax" in roots else "torch"
     built_in = type(layer).__module__.partition(".")[0] in ("torch", "keras", "tf_keras", "flax")
     has_weights = family != "torch" or next(layer.parameters(), None) is not None
-    has_bias = family == "torch" and getattr(layer, "bias", None) is not None
     takes_dtype = family == "keras" or "dtype" in inspect.signature(type(layer).__init__).parameters
     name = type(layer).__name__
-    return LayerFacts(family, name, built_in, has_weights, has_bias, takes_dtype, constructor)
+    return LayerFacts(family, name, built_in, has_weights, takes_dtype, constructor)
 
 
 def _half_dtypes(names: Mapping[str, Any]) -> Iterator[str]:

@@ -6,18 +6,34 @@ whatever has been wrapped round it. That is what lets float32 be measured only o
 
 import ast
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from dtype_lint.edits import Define, Edit, Enclose, Fix, InsertAfter, Remove, Span, Splice, Wrap
-from dtype_lint.fixers import plan
+from dtype_lint.edits import (
+    Define,
+    Edit,
+    Enclose,
+    Fix,
+    InsertAfter,
+    InsertBefore,
+    Lift,
+    Prefer,
+    Remove,
+    Span,
+    Splice,
+    Wrap,
+)
+from dtype_lint.fixers import wrapping
+from dtype_lint.fixers.planning import plan
+from dtype_lint.line_length import configured_line_length
 from dtype_lint.repair.evidence import HOOK
 from dtype_lint.repair.syntax import File, span_of
 from dtype_lint.sources import Source, SourceError
 
 _Key = tuple[bool, int, int]
-_OF_STATEMENTS = (Enclose, InsertAfter, Remove)
+_OF_STATEMENTS = (Enclose, InsertAfter, InsertBefore, Remove)
 _NOT_VALUES = (ast.Starred, ast.Slice)
 
 
@@ -60,6 +76,21 @@ class Edited:
             raise Conflict from None
         return Edited(self.file, source, self._traced(planned.splices))
 
+    @cached_property
+    def data(self) -> bytes:
+        """The file as it is to be written, with its new lines kept to the project's length."""
+        starts, text = self._starts, self.source.text
+        written = [
+            number
+            for number, (start, end) in enumerate(itertools.pairwise(starts), 1)
+            if None in self._origins[start : end - 1]
+        ]
+        width = configured_line_length(os.path.dirname(self.file.path))
+        width = width or wrapping.own_width(self.file.source.text)
+        return self.source.apply(
+            wrapping.wrap_lines(text, self.source.parse(), written, width)
+        ).data
+
     def original_line(self, line: int) -> int:
         """Return the original line of a line, or of the one above it if it is new."""
         end = self._starts[min(line, len(self._starts) - 1)]
@@ -92,10 +123,17 @@ class Edited:
             start = self._original_starts[edit.line - 1]
             here = next(i for i, old in enumerate(self._origins) if (old or 0) >= start)
             return edit._replace(line=self.source.text.count("\n", 0, here) + 1)
-        for is_statement in (True,) if isinstance(edit, _OF_STATEMENTS) else (False, True):
-            if nodes := self._nodes.get(self._original_key(edit.span, is_statement)):
-                # A cast goes round earlier casts, but a call's own arguments are inside them.
-                return edit._replace(span=span_of(nodes[0 if isinstance(edit, Wrap) else -1]))
+        if isinstance(edit, Lift):
+            edit = edit._replace(statement=self._now(edit.statement, (True,), 0))
+        kinds = (True,) if isinstance(edit, _OF_STATEMENTS) else (False, True)
+        # A cast goes round earlier casts, but a call's own arguments are inside them.
+        depth = 0 if isinstance(edit, Wrap | Prefer | Lift) else -1
+        return edit._replace(span=self._now(edit.span, kinds, depth))
+
+    def _now(self, span: Span, as_statement: Sequence[bool], depth: int) -> Span:
+        for is_statement in as_statement:
+            if nodes := self._nodes.get(self._original_key(span, is_statement)):
+                return span_of(nodes[depth])
         raise Conflict
 
     def _traced(self, splices: Sequence[Splice]) -> list[int | None]:

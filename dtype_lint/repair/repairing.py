@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
+from dtype_lint.frameworks.api import HALF_TYPES
 from dtype_lint.loading import load_source
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.search import Search
@@ -85,7 +86,8 @@ class _Repairer:
 
     def run(self, roots: Sequence[str]) -> None:
         bench, repair = self._bench, self._repair
-        bench.program = Program(self._sources(roots))
+        failing = {each.dtype for each in repair.wanted if each.failed}
+        bench.program = Program(self._sources(roots), sum(HALF_TYPES[each] for each in failing))
         if not bench.program.files:
             where = ", ".join(map(shown, roots))
             repair.notes.append(f"The target imports no Python file from {where}.")
@@ -110,7 +112,7 @@ class _Repairer:
         repair.steps = tuple(sorted(steps, key=lambda step: (step.path, step.line)))
         for path, edited in bench.edited(steps).items():
             if edited.source.data != edited.file.source.data:
-                repair.files[path] = edited.file.source.data, edited.source.data
+                repair.files[path] = edited.file.source.data, edited.data
 
     def _sources(self, roots: Sequence[str]) -> list[Source]:
         """Load the files under --in that the target imported. A probe's own stays as it is."""
@@ -137,7 +139,11 @@ class _Repairer:
         if run.float32_change not in ("identical", "rounding"):
             return self._reject("it changes the float32 result")
         if failing:
-            return self._reject(f"it is {failing[0].verdict} in {failing[0].dtype}")
+            return self._reject(f"{failing[0].dtype} would no longer pass ({failing[0].verdict})")
+        for result in self._bench.in_other_modes(steps):
+            if result.verdict != "pass" and _variant(result) in self._passing_elsewhere:
+                where = f"{result.dtype} in the mode {result.mode}"
+                return self._reject(f"{where} would no longer pass ({result.verdict})")
         share = self._bench.float32_share(steps, variant)
         moved = share
         if share:
@@ -150,6 +156,10 @@ class _Repairer:
         repair.after, repair.float32_change = run.results, run.float32_change
         repair.float32_share, repair.moved_share = share, moved
         return True
+
+    @cached_property
+    def _passing_elsewhere(self) -> set[Variant]:
+        return {_variant(each) for each in self._bench.in_other_modes(()) if each.verdict == "pass"}
 
     def _reject(self, reason: str) -> bool:
         note = f"A patch that passed was rejected: {reason}."

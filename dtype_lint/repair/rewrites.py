@@ -1,11 +1,12 @@
 """The general rewrites. Each returns the steps that make it, or none where it does not apply."""
 
 import ast
-import math
 from collections.abc import Iterable
 from copy import deepcopy
 
-from dtype_lint.edits import AddKeyword, Edit, Enclose, InsertAfter, Replace, Wrap
+from dtype_lint.edits import AddKeyword, Edit, Enclose, InsertAfter, InsertBefore, Replace, Wrap
+from dtype_lint.fixers.spelling import when
+from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16, KERAS, TF
 from dtype_lint.repair.dialects import Dialect
 from dtype_lint.repair.evidence import Kind
 from dtype_lint.repair.facts import Facts
@@ -22,8 +23,11 @@ def quote(expression: Expression) -> str:
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
-def dialect_of(facts: Facts, expression: Expression) -> Dialect:
-    return Dialect(expression.file, facts.framework(expression))
+def dialect_of(facts: Facts, expression: Expression, halves: int = 0) -> Dialect:
+    framework = facts.framework(expression)
+    # Neither a Keras layer in float32 nor a product without autocast takes the other half type.
+    is_for_both = framework in (TF, KERAS) or facts.under_autocast(expression.statement)
+    return Dialect(expression, framework, halves or (BOTH if is_for_both else facts.program.halves))
 
 
 def step(
@@ -47,12 +51,13 @@ def narrow(
     if dtype is None:
         return []
     dialect, seen = dialect_of(facts, value), facts.seen(value)
+    edit: Edit
     if seen.kind is Kind.MIXED:
-        edit = Wrap(value.span, f"[{dialect.cast_text('part', dtype)} for part in ", "]")
+        edit = Wrap(value.span, f"[{dialect.speller.cast(dtype)('part')} for part in ", "]")
     elif seen.kind in (Kind.NUMBER, Kind.NUMPY_NUMBER) or seen.framework == "numpy":
-        edit = dialect.cast_number(value.span, dtype)
+        edit = dialect.narrow(value, dtype, dialect.speller.number_as(dtype))
     else:
-        edit = dialect.cast(value.span, dtype)
+        edit = dialect.narrow(value, dtype, dialect.speller.cast(dtype))
     if back:
         sentence = f"Cast {quote(value)} back to {dtype}, so that what follows stays in half."
     else:
@@ -71,17 +76,16 @@ def follow_half_dtype(facts: Facts, dtype_argument: Expression) -> list[Step]:
     if dtype is None:
         return []
     sentence = f"Use {dtype} in place of {quote(dtype_argument)}, which is always float32."
-    edit = Replace(dtype_argument.span, dtype)
-    return step(dtype_argument, dialect_of(facts, dtype_argument), [edit], sentence)
+    dialect = dialect_of(facts, dtype_argument)
+    edit = dialect.prefer(dtype_argument, dtype, dialect.is_half(dtype))
+    return step(dtype_argument, dialect, [edit], sentence)
 
 
 def keep_wide(facts: Facts, dtype_argument: Expression) -> list[Step]:
     """Undo a cast to the half dtype."""
     dialect = dialect_of(facts, dtype_argument)
     sentence = f"Keep float32 in place of {quote(dtype_argument)}, which rounds too much here."
-    return step(
-        dtype_argument, dialect, [Replace(dtype_argument.span, dialect.float32())], sentence
-    )
+    return step(dtype_argument, dialect, [dialect.float32_for(dtype_argument)], sentence)
 
 
 def half_dtype_arguments(facts: Facts, statement: Statement) -> list[Expression]:
@@ -98,18 +102,22 @@ def oversized_numbers(facts: Facts, statement: Statement) -> list[Expression]:
 
 
 def bound_number(facts: Facts, number: Expression, halved: bool) -> list[Step]:
-    """Keep a constant within the dtype's range. Float32 keeps any finite constant as it is."""
+    """Use another constant in the half type that cannot hold this one."""
     dtype = facts.half_dtype(number.statement)
     if dtype is None:
         return []
-    dialect, value = dialect_of(facts, number), facts.seen(number).number
-    which, choose = ("min", "max") if value < 0 else ("max", "min")
-    suffix = " / 2" if halved else ""
-    edit: Edit
-    if math.isinf(value) or abs(value) > 1e38 or abs(value) == facts.limit:
-        edit = Replace(number.span, dialect.limit(dtype, which) + suffix)
-    else:
-        edit = Wrap(number.span, f"{choose}(", f", {dialect.python_limit(dtype, which)}{suffix})")
+    is_float16, value = facts.result.dtype == "float16", facts.seen(number).number
+    dialect = dialect_of(facts, number, FLOAT16 if is_float16 else BFLOAT16)
+    size = (3e4 if halved else 6e4) if is_float16 else (1e38 if halved else 3e38)
+    literal = number.node.operand if isinstance(number.node, ast.UnaryOp) else number.node
+    # TorchScript wants one type from both arms, and `max` with an integer keeps either type.
+    is_float = isinstance(getattr(literal, "value", None), float) or not is_float16
+    limit = "-" * (value < 0) + (
+        f"{size:.0e}".replace("+0", "").replace("+", "") if is_float else f"{size:.0f}"
+    )
+    if not isinstance(literal, ast.Constant):
+        limit = f"{'max' if value < 0 else 'min'}({number.text}, {limit})"
+    edit = dialect.prefer(number, limit, dialect.is_half(dtype))
     room = ", with room for what is added to it" if halved else ""
     sentence = f"Keep {quote(number)} within the range of {dtype}{room}."
     return step(number, dialect, [edit], sentence, may_change_float32=True)
@@ -121,9 +129,8 @@ def clamp(facts: Facts, value: Expression) -> list[Step]:
         return []
     dialect = dialect_of(facts, value)
     sentence = f"Clamp {quote(value)} to the range of {dtype}, so that it saturates."
-    return step(
-        value, dialect, [dialect.clamp(value.span, dtype)], sentence, may_change_float32=True
-    )
+    edit = Wrap(value.span, *dialect.saturate(dtype))
+    return step(value, dialect, [edit], sentence, may_change_float32=True)
 
 
 def scale_first(facts: Facts, scaled: Expression) -> list[Step]:
@@ -170,12 +177,14 @@ class _Scaled(ast.NodeTransformer):
 def widen_operand(facts: Facts, operand: Expression, user: Expression) -> list[Step]:
     dialect = dialect_of(facts, operand)
     sentence = f"Compute {quote(user)} in float32, {why_wider(facts, user)}."
-    edits: list[Edit] = [dialect.widen(operand.span)]
+    edit = dialect.widen(operand, facts.half_dtype(operand.statement, operand.operands))
     for call in operand.statement.expressions:
         if call.text.endswith(f".type_as({operand.text})"):  # Only its dtype is used.
-            edits = [Replace(call.span, dialect.cast_text(call.text.rpartition(".type_as(")[0]))]
-    edits += _autocast_off(facts, dialect, user)
-    return step(operand, dialect, edits, sentence)
+            cast = dialect.speller.cast(dialect.at_least_float32(f"{operand.text}.dtype"))
+            edit = Replace(call.span, cast(call.text.rpartition(".type_as(")[0]))
+    if edit is None:
+        return []
+    return step(operand, dialect, [edit, *_autocast_off(facts, dialect, user)], sentence)
 
 
 def without_autocast(facts: Facts, statement: Statement) -> list[Step]:
@@ -193,14 +202,9 @@ def _autocast_off(facts: Facts, dialect: Dialect, user: Expression) -> list[Edit
     statement = user.statement
     if not facts.under_autocast(statement) or hasattr(statement.node, "body"):
         return []
-    named = (e for e in statement.expressions if isinstance(e.node, ast.Name | ast.Attribute))
-    tensor = next((each for each in named if facts.has(each, Kind.HALF, Kind.WIDE)), None)
-    if not tensor or not any(
-        _is_product(n) for n in ast.walk(user.node) if isinstance(n, ast.expr)
-    ):
+    if not any(_is_product(n) for n in ast.walk(user.node) if isinstance(n, ast.expr)):
         return []
-    header = f"with {dialect.name('torch.autocast')}({tensor.text}.device.type, enabled=False):"
-    return [Enclose(statement.span, header)]
+    return [Enclose(statement.span, dialect.speller.without_autocast())]
 
 
 def unrounded_buffer(facts: Facts, read: Expression) -> list[Step]:
@@ -273,11 +277,9 @@ def widen_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
     node, value = statement.node, statement.value
     if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Name) or not value:
         return []
-    indent = statement.file.source.line(node.lineno)[: node.col_offset]
-    if indent.strip():
-        return []
     dialect, name = dialect_of(facts, value), node.target.id
-    edit = Wrap(statement.span, f"{name} = {dialect.cast_text(name)}\n{indent}", "")
+    lines = when(dialect.is_half(f"{name}.dtype"), name, dialect.speller.to_float32())
+    edit = InsertBefore(statement.span, lines)
     return step(value, dialect, [edit], f"Update `{name}` in float32.")
 
 
@@ -285,9 +287,9 @@ def clamp_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
     node, value = statement.node, statement.value
     if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Name) or not value:
         return []
-    dialect, name = dialect_of(facts, value), node.target.id
-    wrap = dialect.clamp(value.span, f"{name}.dtype")
-    edit = InsertAfter(statement.span, f"{name} = {wrap.prefix}{name}{wrap.suffix}")
+    dialect, name = dialect_of(facts, value, FLOAT16), node.target.id
+    lines = when(dialect.is_half(f"{name}.dtype"), name, dialect.speller.clamp())
+    edit = InsertAfter(statement.span, lines)
     sentence = f"Clamp `{name}` to the range of its dtype, so that it saturates."
     return step(value, dialect, [edit], sentence, may_change_float32=True)
 

@@ -2,24 +2,49 @@
 
 import ast
 
-from dtype_lint.edits import AddKeyword, Define, Edit, Replace, Wrap
+from dtype_lint.edits import AddKeyword, Define, Edit, Wrap
+from dtype_lint.frameworks.api import BOTH, HALF_TYPES, JAX, KERAS
 from dtype_lint.repair import rewrites
 from dtype_lint.repair.dialects import Dialect
-from dtype_lint.repair.evidence import Kind, LayerFacts
+from dtype_lint.repair.evidence import LayerFacts
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, span_of
 
-_HELPER = '''\
+_IN_FLOAT32 = '''\
 def _in_float32(module):
-    """Call a module with float32 copies of its weights, whatever they are stored in."""
+    """Call a half-precision module with float32 copies of its weights."""
+    stored = dict(module.named_parameters())
+    halves = {{weight.dtype for weight in stored.values()}}
 
-    def call(first, *rest, **options):
-        weights = {{name: weight.float() for name, weight in module.named_parameters()}}
-        with {autocast}(first.device.type, enabled=False):
-            return {functional_call}(module, weights, (first, *rest), options)
+    def call(*inputs, **options):
+        weights = {{name: each.float() for name, each in stored.items()}}
+        inputs = tuple(
+            x.float() if getattr(x, "dtype", None) in halves else x
+            for x in inputs
+        )
+        return {functional_call}(module, weights, inputs, options)
 
-    return call
+    return call if {are_half} else module
+
+
+'''
+_WITHOUT_AUTOCAST = '''\
+def _without_autocast(module):
+    """Call a float32 module in float32, even under autocast."""
+    halves = ({float16}, {bfloat16})
+
+    def call(*inputs, **options):
+        inputs = tuple(
+            x.float() if getattr(x, "dtype", None) in halves else x
+            for x in inputs
+        )
+        {without_autocast}
+            return module(*inputs, **options)
+
+    is_on = any(map({is_autocast_enabled}, ("cuda", "cpu")))
+    stored = {{weight.dtype for weight in module.parameters()}}
+    return call if is_on and stored == {{{float32}}} else module
 
 
 '''
@@ -31,16 +56,31 @@ def widen_layer(facts: Facts, call: Expression, layer: LayerFacts) -> list[Step]
     if facts.fits(call) and not all(map(facts.fits, call.operands)):
         why = f"as its input is beyond {facts.result.dtype}"
     sentence = f"Compute {rewrites.quote(call.callee)} in float32, {why}."
-    constructor = _constructor(facts, layer)
     if layer.family == "torch":
         dialect = rewrites.dialect_of(facts, call)
-        edits = _torch_edits(facts, call, layer, constructor, dialect)
-        return rewrites.step(call, dialect, edits, sentence) if edits else []
+        return rewrites.step(call, dialect, _torch_edits(facts, call, dialect), sentence)
+    constructor = _constructor(facts, layer)
     if constructor is None or not layer.takes_dtype:
         return []
-    dialect = Dialect(constructor.file, "jax" if layer.family == "flax" else "keras")
-    edit = rewrites.set_keyword(constructor, "dtype", dialect.float32())
-    return rewrites.step(constructor, dialect, [edit], sentence)
+    is_flax = layer.family == "flax"
+    dialect = Dialect(constructor, *((JAX, facts.program.halves) if is_flax else (KERAS, BOTH)))
+    return rewrites.step(constructor, dialect, [_float32_keyword(constructor, dialect)], sentence)
+
+
+def _float32_keyword(constructor: Expression, dialect: Dialect) -> Edit:
+    """Leave a float64 model as it is, wherever the constructor can tell."""
+    assert isinstance(constructor.node, ast.Call)
+    given = constructor.file.among([k.value for k in constructor.node.keywords if k.arg == "dtype"])
+    float32, point = dialect.speller.dtype("float32"), constructor.file.proofs.at(constructor.node)
+    owner = point.unit.owner if point and point.has_self else None
+    if dialect.framework == JAX and given:
+        return dialect.float32_for(given[0])
+    if dialect.framework == KERAS and owner and owner.declared:
+        test = dialect.is_half("self.compute_dtype")
+        if given:
+            return dialect.prefer(given[0], float32, test)
+        float32 += f" if {test} else None"
+    return rewrites.set_keyword(constructor, "dtype", float32)
 
 
 def _constructor(facts: Facts, layer: LayerFacts) -> Expression | None:
@@ -48,47 +88,25 @@ def _constructor(facts: Facts, layer: LayerFacts) -> Expression | None:
     return found if found and isinstance(found.node, ast.Call) else None
 
 
-def _torch_edits(
-    facts: Facts,
-    call: Expression,
-    layer: LayerFacts,
-    constructor: Expression | None,
-    dialect: Dialect,
-) -> list[Edit]:
-    assert call.callee is not None and isinstance(call.node, ast.Call)
-    if not call.node.args:
-        return []
-    arguments = [each for each in call.operands if facts.has(each, Kind.HALF)]
-    edits: list[Edit] = [dialect.widen(each.span) for each in arguments]
-    if _is_plain_linear(facts, call, layer, constructor):
-        name = call.callee.text
-        weights = f", {name}.weight.float()" + (f", {name}.bias.float()" if layer.has_bias else "")
-        linear = dialect.name("torch.nn.functional.linear")
-        text = f"{linear}({dialect.cast_text(call.operands[-1].text)}{weights})"
-        if isinstance(call.node.args[0], ast.Name):
-            return [Replace(call.span, text)]
-    helper = _HELPER.format(
-        autocast=dialect.name("torch.autocast"),
+def _torch_edits(facts: Facts, call: Expression, dialect: Dialect) -> list[Edit]:
+    """Go through the module itself: quantization or an adapter may have taken its place."""
+    assert call.callee is not None
+    speller, under_autocast = dialect.speller, facts.under_autocast(call.statement)
+    dtypes = {name: speller.dtype(name) for name in ("float32", *HALF_TYPES)}
+    failing = [dtypes[name] for name, half in HALF_TYPES.items() if half & dialect.halves]
+    helper = (_WITHOUT_AUTOCAST if under_autocast else _IN_FLOAT32).format(
+        are_half=" or ".join(f"halves == {{{each}}}" for each in failing),
         functional_call=dialect.name("torch.func.functional_call"),
+        is_autocast_enabled=dialect.name("torch.is_autocast_enabled"),
+        without_autocast=speller.without_autocast(),
+        **dtypes,
     )
-    wrap = Wrap(call.callee.span, "_in_float32(", ")")
-    return [wrap, *edits, Define(call.statement.top_line, helper)]
-
-
-def _is_plain_linear(
-    facts: Facts, call: Expression, layer: LayerFacts, constructor: Expression | None
-) -> bool:
-    """Tell whether it is always an `nn.Linear`, and its source settles whether it has a bias."""
-    if not layer.built_in or layer.class_name != "Linear" or constructor is None:
-        return False
-    assert isinstance(constructor.node, ast.Call) and isinstance(call.node, ast.Call)
-    given = [
-        *constructor.node.args[2:3],
-        *(k.value for k in constructor.node.keywords if k.arg in ("bias", None)),
+    is_scripted = f"{dialect.name('torch.jit.is_scripting')}()"  # TorchScript has no closures.
+    return [
+        Wrap(call.callee.span, "_without_autocast(" if under_autocast else "_in_float32(", ")"),
+        dialect.prefer(call, call.written, is_scripted),
+        Define(call.statement.top_line, helper),
     ]
-    settled = all(isinstance(each, ast.Constant) for each in given)
-    is_attribute = isinstance(call.node.func, ast.Attribute)
-    return settled and is_attribute and not facts.under_autocast(call.statement)
 
 
 def accept_float32(facts: Facts, call: Expression, layer: LayerFacts) -> list[Step]:

@@ -5,7 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.modules import Module, Project
 from dtype_lint.edits import Span
+from dtype_lint.frameworks.api import BOTH
+from dtype_lint.proofs.terms import Fact
+from dtype_lint.proofs.units import proofs_of
 from dtype_lint.sources import Source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -64,6 +69,32 @@ class Expression:
         return ast.unparse(self.node)
 
     @property
+    def written(self) -> str:
+        """Its source as it stands, if that takes one line."""
+        is_one_line = self.span.line == self.span.end_line
+        return (
+            is_one_line and ast.get_source_segment(self.file.source.text, self.node)
+        ) or self.text
+
+    def proves(self, text: str, facts: Fact) -> bool:
+        """Tell whether a name can be read here, and has some facts, in every run that works."""
+        point = self.file.proofs.at(self.node)
+        if point is None:
+            return False
+        if text == self.text:
+            return point.has(facts)
+        return any(each.text == text and each.has(facts) for each in point.witnesses())
+
+    def shows_floating(self, dtype: str) -> bool:
+        """Tell whether source text surely gives a floating dtype here."""
+        tensor = dtype.removesuffix(".dtype")
+        if tensor in (dtype, "self"):
+            return dtype.startswith("self.") or self.proves(dtype, Fact.NONE)
+        point = self.file.proofs.at(self.node)
+        is_parameter = point is not None and tensor in [f"self.{n}" for n in point.unit.weights()]
+        return is_parameter or self.proves(tensor, Fact.ARRAY | Fact.INEXACT)
+
+    @property
     def callee(self) -> "Expression | None":
         return self.file.by_node.get(self.node.func) if isinstance(self.node, ast.Call) else None
 
@@ -90,7 +121,8 @@ class File:
         self.statements: list[Statement] = []
         self.by_node: dict[object, Expression] = {}
         self.next_number = first_number
-        self.imports = _imports(self.tree)
+        self.module = Module(source.path, source.text, self.tree)
+        self.proofs = proofs_of(Flow(self.module, Project()))
         for top in self.tree.body:
             decorators = getattr(top, "decorator_list", ())
             self._add(top, None, min(each.lineno for each in (top, *decorators)))
@@ -153,29 +185,14 @@ class File:
         """Tell whether it is a dotted name such as `tf.nn.softmax`, whose parts say nothing."""
         while isinstance(node, ast.Attribute):
             node = node.value
-        return isinstance(node, ast.Name) and node.id in self.imports.values()
-
-
-def _imports(tree: ast.Module) -> dict[str, str]:
-    """Map each dotted name that the top level imports to the name that it has in the file."""
-    names = {}
-    pending: list[ast.AST] = list(tree.body)
-    for node in pending:
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                root = alias.name.partition(".")[0]
-                names[alias.name if alias.asname else root] = alias.asname or root
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names |= {f"{node.module}.{a.name}": a.asname or a.name for a in node.names}
-        elif isinstance(node, ast.If | ast.Try) and "TYPE_CHECKING" not in ast.dump(node)[:60]:
-            pending += node.body
-    return names
+        return isinstance(node, ast.Name) and node.id in self.module.imported_names.values()
 
 
 class Program:
     """The files that a repair may change."""
 
-    def __init__(self, sources: list[Source]) -> None:
+    def __init__(self, sources: list[Source], halves: int = BOTH) -> None:
+        self.halves = halves  # The half types that fail.
         self.files: dict[str, File] = {}
         self.expressions: dict[int, Expression] = {}
         number = 0

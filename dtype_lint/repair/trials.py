@@ -10,14 +10,14 @@ from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Conflict, Edited, Patcher, Step
 from dtype_lint.repair.syntax import Program
 from dtype_lint.verifier.jobs import Job, Variant
-from dtype_lint.verifier.options import DTYPES, Options, Target
+from dtype_lint.verifier.options import DTYPES, MODES, Options, Target
 from dtype_lint.verifier.processes import Workers
-from dtype_lint.verifier.results import Frame
+from dtype_lint.verifier.results import Frame, Result
 from dtype_lint.verifier.running import Progress, Run, labelled, run_job
 
 Steps = tuple[Step, ...]
 _TASKS = "dtype_lint.repair.tasks"
-_RUNS_TO_VERIFY = 6
+_RUNS_TO_VERIFY = 10
 
 
 class OutOfTime(Exception):
@@ -97,6 +97,15 @@ class Bench:
         job = replace(self._job, compare_float32=self._results, profile=self._profile)
         return self._run(replace(job, overlay=self._overlay(steps)), "checking the patch")
 
+    def in_other_modes(self, steps: Steps) -> list[Result]:
+        """Run the modes that were not asked for, in which a patch must do no harm either."""
+        options = self._job.options
+        modes = tuple(each for each in MODES if each not in options.modes)
+        if not modes or self.baseline.results[0].mode is None:
+            return []
+        job = replace(self._job, options=replace(options, modes=modes))
+        return self._run(replace(job, overlay=self._overlay(steps)), "checking the patch").results
+
     def float32_share(self, steps: Steps, variant: Variant) -> float | None:
         job = replace(self._job, task=f"{_TASKS}:float32_share", payload=self._request(variant))
         share = self._run(replace(job, overlay=self._overlay(steps)), "checking the patch").value
@@ -105,7 +114,7 @@ class Bench:
     def _overlay(self, steps: Steps) -> dict[str, str]:
         changed = {step.path for step in steps}
         files = {path: each for path, each in self.edited(steps).items() if path in changed}
-        return {path: self._workers.copy(path, each.source.data) for path, each in files.items()}
+        return {path: self._workers.copy(path, each.data) for path, each in files.items()}
 
     def _request(self, variant: Variant) -> Request:
         statements = {n: each.statement.number for n, each in self.program.expressions.items()}

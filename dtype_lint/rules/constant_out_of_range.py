@@ -16,15 +16,17 @@ dtype.
  def forward(self, tokens, mask):
      scores = self.score(tokens).squeeze(-1)
 -    scores = scores.masked_fill(mask == 0, -1e9)
-+    scores = scores.masked_fill(mask == 0, max(-1e9, torch.finfo(scores.dtype).min))
++    scores = scores.masked_fill(
++        mask == 0, -6e4 if scores.dtype is torch.float16 else -1e9
++    )
      return (scores.softmax(-1).unsqueeze(-1) * tokens).sum(1)
 ```
 
 ## Fix
 
-Safe. `max(constant, finfo.min)` keeps float32's constant as it was. The limit is halved where the
-mask is added, scaled, or meets `log_softmax`. Halving float32's own minimum is unsafe unless only
-a softmax sees it.
+Float16 gets a constant that fits, and every other dtype keeps the one that it had. The new one
+leaves room where the mask is added, scaled, or meets `log_softmax`. Safe where the masked tensor's
+dtype can be read on that line.
 """
 
 import ast
@@ -37,7 +39,6 @@ from dtype_lint.analysis.masks import Mask
 from dtype_lint.analysis.values import (
     BFLOAT16_MAX,
     FLOAT16_MAX,
-    FLOAT32_MAX,
     HALF,
     INTEGRAL,
     RELATIVE,
@@ -49,9 +50,9 @@ from dtype_lint.analysis.values import (
 from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, FLOAT16, TORCH
-from dtype_lint.rules.support import dtype_sources, mask_fixes
+from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
 
 _ROUNDS_TO_INFINITY = FLOAT16_MAX + 16
 _NARROWED_BY_AUTOCAST = (ops.MATMUL, ops.DENSE)
@@ -85,6 +86,8 @@ def _too_large(flow: Flow, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
     halves = mask.halves & narrowed.halves & (BOTH if abs(mask.number) > BFLOAT16_MAX else FLOAT16)
     level: Level = "error"
     is_product = entry.op == ops.MULTIPLY
+    if narrowed.op == ops.CAST and halves == FLOAT16 and _is_clamped(narrowed):
+        return
     if _raises(mask):
         outcome = "this raises"
     elif mask.bounds or (
@@ -114,11 +117,17 @@ def _too_large(flow: Flow, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
         f"{mask.number:.3g} does not fit {half_names(halves)}, so {outcome}; bound it by "
         f"`finfo(dtype).{'min' if mask.number < 0 else 'max'}{' / 2' * mask.needs_room}`"
     )
-    ways = (partial(_bound, mask=mask), partial(_clamp_before_cast, mask=mask, cast=narrowed))
+    ways = (partial(_bound, mask=mask), partial(_clamp_after_cast, mask=mask, cast=narrowed))
     fix = attempt(flow, "Bound the constant by the dtype's range", *ways)
     yield Hazard(
         node, graded(level, narrowed.evidence), message, halves, _ends(mask, narrowed), fix
     )
+
+
+def _is_clamped(cast: Value) -> bool:
+    """Tell whether a clamp takes the infinity away before anything else computes with it."""
+    users = [user for user in queries.consumers(cast) if user.op != ops.JOIN]
+    return bool(users) and all(user.op in (ops.CLAMP, ops.MAXIMUM) for user in users)
 
 
 def _may_be_integer(mask: Mask) -> bool:
@@ -139,33 +148,16 @@ def _ends(mask: Mask, narrowed: Value) -> tuple[Related, ...]:
 
 
 def _bound(rewrite: Rewrite, mask: Mask) -> None:
-    value, node, _ = mask.constant
     halve = mask.needs_room or (mask.entry.op == ops.MULTIPLY and not mask.bounds)
-    if halve and abs(mask.number) > FLOAT32_MAX / 2:
-        # Halving shows in float32, unless nothing but a softmax sees the value.
-        rewrite.safe = mask_fixes.only_softmax_sees(mask) and not mask_fixes.rivals(
-            rewrite.flow, mask
-        )
-    rewrite.safe &= not _may_be_integer(mask)
-    is_limit = abs(mask.number) == FLOAT32_MAX and mask_fixes.is_spelt_out(node, value)
-    mask_fixes.bound_constant(rewrite, mask, halve, replace=is_limit)
+    mask_fixes.bound_constant(rewrite, mask, halve)
 
 
-def _clamp_before_cast(rewrite: Rewrite, mask: Mask, cast: Value) -> None:
+def _clamp_after_cast(rewrite: Rewrite, mask: Mask, cast: Value) -> None:
     """Bound the tensor instead, when the constant entered it before the dtype was known."""
-    if (
-        cast.op != ops.CAST
-        or cast is mask.entry
-        or cast.facts & STORED
-        or not -1e38 < mask.number < 0
-    ):
+    is_written = cast.op == ops.CAST and cast.api is not None and bool(cast.api.name)
+    if not is_written or cast is mask.entry or cast.facts & STORED or not -1e38 < mask.number < 0:
         raise Unfixable
-    if not (cast.api and cast.api.name):
-        raise Unfixable
-    _, node, site = cast.operand(0)
-    dtype = required(dtype_sources.of_result(cast))
-    floor = rewrite.limit(cast.framework, dtype, "min", site) + " / 2"
-    mask_fixes.at_least(rewrite, node, site, cast.framework, floor)
+    mask_fixes.clamp_in_float16(rewrite, cast, "-3e4")
 
 
 def _wrong_finfo(flow: Flow, mask: Mask) -> Iterator[Hazard]:
@@ -224,10 +216,15 @@ def _stays_float32(value: Value) -> bool:
 
 
 def _own_limit(rewrite: Rewrite, mask: Mask) -> None:
-    value, node, _ = mask.constant
-    whole = abs(mask.number) == FLOAT16_MAX
-    replace = whole and mask_fixes.is_spelt_out(node, value)
-    required(dtype_sources.of_result(mask.entry, exact=True))
-    mask_fixes.bound_constant(
-        rewrite, mask, halve=not whole and abs(mask.number) <= FLOAT16_MAX / 2, replace=replace
-    )
+    value, node, site = mask.constant
+    finfo = getattr(value.node, "value", None)
+    if not (value.node is node and isinstance(finfo, ast.Call) and len(finfo.args) == 1):
+        mask_fixes.bound_constant(rewrite, mask, halve=abs(mask.number) <= FLOAT16_MAX / 2)
+        rewrite.doubts("bfloat16 may still not hold the limit")
+        return
+    witness = mask_fixes.holder_witness(rewrite, mask)
+    point = rewrite.point(finfo.args[0], site)
+    same = {each.dtype for each in point.with_weights_dtype()}
+    if not {witness.dtype, ast.unparse(point.node)} <= same:
+        rewrite.doubts("the two tensors may differ in dtype without autocast too")
+    rewrite.replace(point.node, site, witness.dtype)

@@ -12,17 +12,19 @@ values that are only compared.
 ## Example
 
 ```diff
- steps = q.size(1)
  scores = (q / math.sqrt(q.size(-1))) @ k.mT
--future = torch.full((steps, steps), -math.inf, device=q.device).triu(1)
-+future = torch.full((steps, steps), -math.inf, device=q.device, dtype=scores.dtype).triu(1)
- return torch.softmax(scores + future, dim=-1) @ v
+ future = torch.full((steps, steps), -math.inf, device=q.device).triu(1)
+-return torch.softmax(scores + future, dim=-1) @ v
++probs = torch.softmax(scores + future, dim=-1)
++if scores.dtype is torch.float16 or scores.dtype is torch.bfloat16:
++    probs = probs.to(scores.dtype)
++return probs @ v
 ```
 
 ## Fix
 
-Safe. The same as for MXP101. A random draw stays in float32 and is cast afterwards, since a
-half-precision draw has other values and coarser odds.
+The same as for MXP101. A random draw stays in float32 and is cast afterwards, since a half-
+precision draw has other values and coarser odds.
 """
 
 from collections.abc import Iterator

@@ -15,14 +15,16 @@ weight or a sum of probabilities, is a note.
  def forward(self, router_logits):
      probs = router_logits.softmax(dim=-1)
 -    log_probs = torch.log(probs + self.eps)
-+    log_probs = torch.log(probs.float() + self.eps).to(probs.dtype)
++    log_probs = torch.log(
++        probs.to(torch.promote_types(probs.dtype, torch.float32)) + self.eps
++    ).to(probs.dtype)
      return -(probs * log_probs).sum(-1)
 ```
 
 ## Fix
 
-The guarded step runs in float32. Where it cannot be cast back, the guard is raised to
-`finfo.tiny`. Safe where the operand is known to be floating.
+The guarded step runs in float32 and is cast back; the guard itself is never narrowed. Safe where
+the float32 stays inside that step.
 """
 
 import ast
@@ -50,6 +52,7 @@ from dtype_lint.rules.support.hazard import Hazard, graded, half_names, half_ops
 from dtype_lint.rules.support.rewrite import Rewrite, attempt, required
 
 _ROUNDS_TO_ZERO = 2.0**-25
+_SMALLEST_NORMAL = "6.1e-5"
 _SINGULAR = (ops.LOG, ops.RSQRT, ops.RECIPROCAL)
 _NEVER_ALL_ZEROS = frozenset({
     ops.NORM, ops.BATCH_NORM, ops.CALL, ops.ADD, ops.FILLED, ops.RANDOM, ops.BOUNDED,
@@ -106,7 +109,7 @@ def _singularity_at_one(guard: Value) -> Value | None:
 def _hazard(
     flow: Flow, guard: Value, use: Value, problem: str, halves: int, index: int | None
 ) -> Hazard:
-    ways = [partial(regions.widen, starts=[guard], ends_at=_is_tame)]
+    ways = [partial(regions.widen, starts=[guard], ends_at=_is_tame, halves=halves)]
     if index is not None:
         ways.append(partial(_raise_floor, guard=guard, index=index))
     guarded = [each for each in guard.inputs if each.dtype != SCALAR]
@@ -142,9 +145,10 @@ def _is_tame(value: Value) -> bool:
 
 def _raise_floor(rewrite: Rewrite, guard: Value, index: int) -> None:
     _, node, site = guard.operand(index)
-    tiny = rewrite.limit(guard.framework, required(dtype_sources.of_result(guard)), "tiny", site)
-    rewrite.safe = queries.is_floating(guard) and (guard.inputs[index].const or 0) > 2.0**-126
-    rewrite.wrap(node, site, rewrite.builtin("max", site) + "(", f", {tiny})")
+    speller = rewrite.speller(guard.framework, site)
+    test = speller.dtype_is(required(dtype_sources.of_result(guard)), FLOAT16)
+    rewrite.doubts("a larger guard changes small float16 values")
+    rewrite.prefer(node, site, _SMALLEST_NORMAL, test)
 
 
 def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
@@ -158,7 +162,7 @@ def _library_default(flow: Flow, call: Value) -> Iterator[Hazard]:
         f"The epsilon of {eps:.3g} rounds to 0 in float16, so a zero vector gives NaN; normalise "
         "in float32 and cast the result back"
     )
-    widen = partial(regions.widen, starts=[call], ends_at=lambda value: True)
+    widen = partial(regions.widen, starts=[call], ends_at=lambda value: True, halves=FLOAT16)
     fix = attempt(flow, "Normalise in float32", widen)
     level = graded(
         "warning" if any(map(_can_be_zero, queries.operands(call))) else "note", call.evidence

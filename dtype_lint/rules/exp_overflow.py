@@ -9,16 +9,28 @@ Quiet on: arguments known to be at most 0, such as `x - max(x)` or `-abs(x)`, an
 ## Example
 
 ```diff
- def __call__(self, x):
-     raw = nn.Dense(4, dtype=self.dtype)(x)
--    return jnp.log(1.0 + jnp.exp(raw))
-+    return jnp.log(1.0 + jnp.exp(raw.astype(jnp.float32))).astype(raw.dtype)
+ def forward(self, x):
+-    return -torch.log(torch.sum(torch.exp(self.head(x)), dim=1))
++    projected = self.head(x)
++    result = torch.log(
++        torch.sum(
++            torch.exp(
++                projected.float()
++                if projected.dtype is torch.float16
++                else projected
++            ),
++            dim=1,
++        )
++    )
++    if not torch.is_autocast_enabled():
++        result = result.to(projected.dtype)
++    return -result
 ```
 
 ## Fix
 
 The steps from the exponential to the logarithm or the division run in float32. Safe where the
-operand is known to be floating. The built-in function is better still, but rounds differently in
+float32 stays inside those steps. The built-in function is better still, but rounds differently in
 float32.
 """
 
@@ -52,6 +64,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
             regions.widen,
             starts=[exp, *_twins(exp, end)],
             ends_at=lambda v: v.op in (ops.LOG, ops.DIVIDE),
+            halves=FLOAT16,
         )
         fix = attempt(flow, "Compute it in float32", widen)
         ends = (related(end, "would be small again here"),)

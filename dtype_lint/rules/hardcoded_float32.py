@@ -22,9 +22,11 @@ input pipelines, weights, and layers pinned to float32.
 
 ## Fix
 
-Safe. Zeros, ones and 0/1 masks are made in the right dtype at once. Anything else is cast where
-the two dtypes meet, because narrowing a float32 computation at its source loses its accuracy.
-Positions are never narrowed before their sine.
+Zeros, ones and 0/1 masks are made in the right dtype at once, where that is proved to change
+nothing else. Anything else is cast at the operation that refuses it, where the two dtypes were
+equal in every run that worked. For a count, a guard, a statistic or running state, the half-
+precision side is widened. Positions are never narrowed before their sine. Unsafe where the dtype
+can only be guessed.
 """
 
 from collections.abc import Iterator

@@ -29,6 +29,7 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.values import DOUBTFUL, HALF, SCALAR, STORED, Value
 from dtype_lint.edits import DropRight, Remove
+from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16
 from dtype_lint.rules.support import ranges
@@ -92,7 +93,7 @@ def _is_scaling(scaled: Value, product: Value) -> bool:
 
 
 def _move_scale(rewrite: Rewrite, product: Value, scaled: Value) -> None:
-    rewrite.safe = False  # the rounding differs
+    rewrite.doubts("float32 then rounds differently")
     node, statement = scaled.node, scaled.site.statement
     if (
         scaled.inputs[0] is not product
@@ -119,7 +120,8 @@ def _move_scale(rewrite: Rewrite, product: Value, scaled: Value) -> None:
     text = ast.unparse(factor)
     text = f"({text})" if isinstance(factor, ast.BinOp | ast.IfExp) else text
     query = product.operand(next(i for i, role in enumerate(product.roles) if role in "xs"))
-    rewrite.wrap(query.node, query.site, "", f" {'*' if scaled.op == ops.MULTIPLY else '/'} {text}")
+    operator = "*" if scaled.op == ops.MULTIPLY else "/"
+    rewrite.around(query.node, query.site, Around("", f" {operator} {text}"))
     only_rescales = (
         isinstance(statement, ast.Assign)
         and statement.value is node

@@ -16,15 +16,16 @@ classes, which covers a row only when a sequence is empty.
  scores = (q * q.size(-1) ** -0.5) @ k.mT
  visible = torch.ones_like(scores, dtype=torch.bool).tril() & is_token[:, None, :]
 -bias = torch.zeros_like(scores).masked_fill(~visible, torch.finfo(scores.dtype).min)
-+bias = torch.zeros_like(scores).masked_fill(~visible, torch.finfo(scores.dtype).min / 2)
++bias = torch.zeros_like(scores).masked_fill(
++    ~visible, -3e4 if scores.dtype is torch.float16 else torch.finfo(scores.dtype).min
++)
  weights = torch.softmax(scores + bias, dim=-1)
- return weights @ v
 ```
 
 ## Fix
 
-Every mask that reaches the same scores is halved, so their order is kept. That is safe when only a
-softmax sees them. A sum of two literal masks is clamped, which is safe.
+In float16, every mask that reaches the same scores is halved, so their order is kept. That is safe
+when only a softmax sees them. A sum of two literal masks is clamped, which is safe.
 """
 
 from collections.abc import Iterator
@@ -37,9 +38,9 @@ from dtype_lint.analysis.values import FLOAT16_MAX, HALF, MAYBE, RELATIVE, UNKNO
 from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16
-from dtype_lint.rules.support import dtype_sources, mask_fixes
+from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, graded, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
 
 _NEAR_LIMIT = FLOAT16_MAX - 500
 
@@ -136,23 +137,20 @@ def _halve(rewrite: Rewrite, added: list[Mask]) -> None:
     if not all(isinstance(mask.constant.value.data, Dtype) for mask in added):
         raise Unfixable
     for mask in group:
-        value, node, site = mask.constant
+        value, _, site = mask.constant
         same = abs(mask.number) == abs(added[0].number) and value.facts & RELATIVE
         if mask in added or (same and queries.is_local(rewrite.flow, site)):
-            rewrite.wrap(node, site, "", " / 2")
-            rewrite.safe &= bool(value.facts & RELATIVE) and mask_fixes.only_softmax_sees(mask)
+            mask_fixes.halve_limit(rewrite, mask)
+            if not mask_fixes.only_softmax_sees(mask):
+                rewrite.doubts("other code may look for the mask's value")
         else:
-            rewrite.safe = False
+            rewrite.doubts("another mask would then outrank it")
 
 
 def _clamp(rewrite: Rewrite, add: Value, added: list[Mask]) -> None:
-    """Bound literal masks, which are far from float32's limit and so stay the same there."""
     if any(isinstance(mask.constant.value.data, Dtype) for mask in added):
         raise Unfixable
     if len(added) == 1:
         mask_fixes.bound_constant(rewrite, added[0], halve=True)
-        return
-    own = dtype_sources.of_result(add) if add.dtype == HALF else None
-    dtype = required(own or dtype_sources.in_scope(add.site))
-    floor = rewrite.limit(add.framework, dtype, "min", add.site) + " / 2"
-    mask_fixes.at_least(rewrite, add.node, add.site, add.framework, floor)
+    else:
+        mask_fixes.clamp_in_float16(rewrite, add, "-6e4")

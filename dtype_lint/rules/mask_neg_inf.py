@@ -13,15 +13,15 @@ fused attention, a selected mask whose NaN is overwritten, and Python sentinels.
 ```diff
  def forward(self, scores, values, is_padding):
 -    scores = scores.masked_fill(is_padding, float("-inf"))
-+    scores = scores.masked_fill(is_padding, torch.finfo(scores.dtype).min)
++    scores = scores.masked_fill(is_padding, -6e4 if scores.dtype is torch.float16 else -1e38)
      return torch.einsum("bt,btd->bd", scores.softmax(-1), values)
 ```
 
 ## Fix
 
-A selected mask gets `finfo.min`, and one that is added or scaled gets `finfo.min / 2`. An empty
-row then has uniform weights. This is safe, unless later code looks for the NaN or the infinity, or
-another large mask competes with it.
+The mask gets a large finite value, with room to spare if it is added or scaled. An empty row then
+has uniform weights, in every dtype. This is safe, unless later code looks for the NaN or the
+infinity, or another large mask competes with it.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ from functools import partial
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.masks import Mask
-from dtype_lint.analysis.values import EXTREME, Value, is_tensor
+from dtype_lint.analysis.values import EXTREME, MASK_INPUT, Value, is_tensor
 from dtype_lint.frameworks import ops
 from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, graded, related
@@ -76,12 +76,30 @@ def _joins_unmasked_scores(holder: Value) -> bool:
 
 
 def _make_finite(rewrite: Rewrite, mask: Mask) -> None:
-    handled = any(map(masks.nan_is_handled, mask.softmaxes))
-    rewrite.safe = not (mask.inspected or mask.fused or handled)
-    if rewrite.safe and any(
-        abs(rival.number) > 6e4 for rival in mask_fixes.rivals(rewrite.flow, mask)
+    is_returned = any(
+        holder.op == ops.RESULT and holder.data is mask.entry.site.frame for holder in mask.holders
+    )
+    if (
+        mask.inspected
+        or mask.fused
+        or is_returned
+        or any(map(masks.nan_is_handled, mask.softmaxes))
     ):
-        rewrite.safe = False  # the infinity outranked that mask, and would no longer
-    written = mask_fixes.is_spelt_out(mask.constant.node, mask.constant.value)
-    halve = mask.needs_room or mask.entry.op == ops.MULTIPLY
-    mask_fixes.bound_constant(rewrite, mask, halve, replace=written)
+        rewrite.doubts("other code may look for the infinity or the NaN")
+    rivals = mask_fixes.rivals(rewrite.flow, mask)
+    if any(abs(rival.number) > 6e4 for rival in rivals) or _meets_a_given_mask(mask):
+        rewrite.doubts("the infinity outranks another mask")
+    mask_fixes.make_finite(rewrite, mask, halve=mask.needs_room or mask.entry.op == ops.MULTIPLY)
+
+
+def _meets_a_given_mask(mask: Mask) -> bool:
+    """Tell whether a caller's mask, whose values are unknown, is added to the same scores."""
+    earlier = queries.upstream(mask.entry, ops.SAME_VALUES | {ops.ADD, ops.FILL, ops.SELECT})
+    terms = (
+        term
+        for value in (*earlier, *mask.holders)
+        if value.op == ops.ADD
+        for term in value.inputs
+        if term not in mask.holders
+    )
+    return any(each.facts & MASK_INPUT for term in terms for each in queries.sources(term))

@@ -22,8 +22,8 @@ Quiet on: guards that concern float16's range, such as a clamp or a smaller mask
 
 ## Fix
 
-Safe for a guard, which is made to test for both types. Replacing a literal half type by the
-model's dtype is unsafe, because float32 is then no longer rounded.
+A guard is made to test for both types. Replacing a literal half type by the model's dtype is
+unsafe, because float32 is then no longer rounded, and so is narrowing a result that was float32.
 """
 
 import ast
@@ -35,6 +35,7 @@ from dtype_lint.analysis.frames import Branch, Flow
 from dtype_lint.analysis.values import EXPECTED, HALF, WIDE, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
+from dtype_lint.proofs.points import is_plain
 from dtype_lint.rules.support import dtype_sources
 from dtype_lint.rules.support.hazard import Hazard, half_names, place, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required, span
@@ -128,15 +129,28 @@ def _test_both(rewrite: Rewrite, branch: Branch, casts: list[Value]) -> None:
         .replace("bfloat16", "float16")
         .replace(".half", ".float16")
     )
-    if "float16" not in one or not dtype_sources.is_plain(test.left):
+    if "float16" not in one or not is_plain(test.left):
         raise Unfixable
+    only_upcasts = all(cast.dtype == WIDE for cast in casts)
+    if not only_upcasts or len(_statements(branch)) > len(casts):
+        rewrite.doubts("the other half type then takes a path that it did not take")
     for cast in filter(_is_fixed, casts):
         if isinstance(cast.data, ast.expr):
             rewrite.replace(cast.data, cast.site, ast.unparse(test.left))
         else:
             rewrite.replace_method(cast.node, cast.site, f"to({ast.unparse(test.left)})")
     both = f"({one}, {one.replace('float16', 'bfloat16')})"
-    rewrite.replace(test, branch.site, f"{ast.unparse(test.left)} in {both}")
+    left = ast.unparse(test.left)
+    if isinstance(test.ops[0], ast.Is):  # `torch.fx` can trace that, and not `in`.
+        other = one.replace("float16", "bfloat16")
+        rewrite.replace(test, branch.site, f"{left} is {one} or {left} is {other}")
+    else:
+        rewrite.replace(test, branch.site, f"{left} in {both}")
+
+
+def _statements(branch: Branch) -> list[ast.AST]:
+    body = branch.node.body
+    return [*body] if isinstance(body, list) else [body]
 
 
 def _is_fixed(cast: Value) -> bool:
@@ -171,7 +185,7 @@ def _fixed_casts(flow: Flow, casts: list[Value]) -> Iterator[Hazard]:
 
 
 def _use_model_dtype(rewrite: Rewrite, cast: Value) -> None:
-    rewrite.safe = False  # float32 is no longer rounded
+    rewrite.doubts("float32 is then no longer rounded")
     if not isinstance(cast.data, ast.expr):
         raise Unfixable
     rewrite.replace(cast.data, cast.site, required(dtype_sources.in_scope(cast.site)))

@@ -14,13 +14,20 @@ Quiet on: operands that are already upcast.
  gram = features.T @ features + jnp.eye(features.shape[1], dtype=features.dtype)
  moment = features.T @ targets
 -return jnp.linalg.solve(gram, moment)
-+return jnp.linalg.solve(gram.astype(jnp.float32), moment.astype(jnp.float32)).astype(gram.dtype)
++result = jnp.linalg.solve(
++    gram.astype(jnp.float32) if gram.dtype in (jnp.float16, jnp.bfloat16) else gram,
++    moment.astype(jnp.float32) if moment.dtype in (jnp.float16, jnp.bfloat16) else moment,
++)
++if moment.dtype in (jnp.float16, jnp.bfloat16):
++    result = result.astype(moment.dtype)
++return result
 ```
 
 ## Fix
 
-Safe where the operand is known to be floating: it is upcast, and a single real result is cast
-back. Taking the loss from the logits is unsafe, because it rounds differently in float32.
+An operand is upcast if it has a half type that the operation lacks, which is safe. In TensorFlow
+and JAX a single real result is cast back; in torch it stays float32, as it does under autocast.
+Taking the loss from the logits is unsafe, because it rounds differently in float32.
 """
 
 import ast
@@ -39,20 +46,20 @@ from dtype_lint.analysis.values import (
     INT,
     MAYBE,
     SCALAR,
-    SPECTRUM,
     UNKNOWN,
     WIDE,
+    Operand,
     Value,
 )
 from dtype_lint.findings import Level
+from dtype_lint.fixers.spelling import when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, TORCH
-from dtype_lint.rules.support import dtype_sources
+from dtype_lint.rules.support import regions, upcasts
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
 
 _NO_NUMPY = "NumPy has no bfloat16, so `.numpy()` raises; call `.float()` first"
-_SEVERAL_RESULTS = ("svd", "eig", "eigh", "qr", "slogdet", "lstsq", "lu_factor")
 
 
 def check(flow: Flow) -> Iterator[Hazard]:
@@ -95,7 +102,7 @@ def _missing_kernel(flow: Flow, value: Value) -> Iterator[Hazard]:
         problem = (
             f"{name} has no kernel for {half_names(lacks)}{where} and raises; compute it in float32"
         )
-    fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
+    fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value, halves=lacks))
     yield Hazard(value.node, graded(level, halves[0].evidence), problem, lacks, (), fix)
 
 
@@ -131,7 +138,9 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
                 "always compute it in float32"
             )
             level = graded("warning", halves[0].inputs[-1].evidence)
-            fix = attempt(flow, "Compute it in float32", partial(_upcast, value=value))
+            fix = attempt(
+                flow, "Compute it in float32", partial(_upcast, value=value, halves=lacks)
+            )
             yield Hazard(value.node, level, message, uncovered, (), fix)
     elif value.op == ops.TO_NUMPY and operand.dtype == UNKNOWN:
         path = list(queries.upstream(operand, {ops.MOVE, ops.CLAMP, *ops.ARITHMETIC}))
@@ -141,23 +150,35 @@ def _sometimes_half(flow: Flow, value: Value, lacks: int) -> Iterator[Hazard]:
             yield Hazard(value.node, "note", _NO_NUMPY, BFLOAT16)
 
 
-def _upcast(rewrite: Rewrite, value: Value) -> None:
-    runs = [each for each in rewrite.flow.ops[value.op] if each.node is value.node]
-    if any(source.facts & SPECTRUM for run in runs for source in run.inputs):
-        raise Unfixable  # `.float()` would drop the imaginary part
-    dtype = dtype_sources.of_result(value) if value.dtype == HALF else None
-    for index, source in enumerate(value.inputs):
-        is_operand = value.roles[index] in "xy" and source.dtype not in (SCALAR, INT)
-        if is_operand and (source.dtype != WIDE or source.facts & MAYBE):
-            rewrite.upcast(value.operand(index), value.framework)
-            # `.float()` would also convert an integer tensor, which NumPy and the FFT accept.
-            rewrite.safe &= (
-                value.op == ops.LINALG or source.dtype == WIDE or queries.is_floating(source)
-            )
-    name = value.api.name if value.api else ""
-    if value.dtype == HALF and not name.endswith(_SEVERAL_RESULTS):
-        dtype = required(dtype or dtype_sources.in_scope(value.site))
-        rewrite.cast(value.node, value.site, value.framework, dtype)
+def _upcast(rewrite: Rewrite, value: Value, halves: int) -> None:
+    operands = [
+        value.operand(index)
+        for index, source in enumerate(value.inputs)
+        if value.roles[index] in "xy" and source.dtype not in (SCALAR, INT)
+        if source.dtype != WIDE or source.facts & MAYBE
+    ]
+    if value.op == ops.TO_NUMPY:
+        _upcast_bfloat16(rewrite, operands[0])
+        return
+    halves = upcasts.upcast(rewrite, operands, value.framework, halves)
+    if value.framework == TORCH and value.op == ops.RESAMPLE:
+        rewrite.doubts("on a GPU this works in half precision, and would then return float32")
+    # Autocast returns float32 from these, so a cast back would change what works.
+    if value.dtype == HALF and value.framework != TORCH and not (value.api and value.api.several):
+        regions.cast_back(rewrite, value, halves, set(), operands)
+
+
+def _upcast_bfloat16(rewrite: Rewrite, operand: Operand) -> None:
+    """Whoever gets the array may depend on any other dtype."""
+    point, speller = rewrite.point(operand.node, operand.site), rewrite.speller(TORCH, operand.site)
+    change = speller.to_float32()
+    if plain := point.as_witness():
+        test = speller.tensor_is(plain.text, BFLOAT16)
+        rewrite.prefer(operand.node, operand.site, change(plain.text), test)
+    else:
+        rewrite.follow(
+            point, "values", lambda name: when(speller.tensor_is(name, BFLOAT16), name, change)
+        )
 
 
 def _cross_entropy(flow: Flow, loss: Value) -> Iterator[Hazard]:
@@ -179,7 +200,7 @@ def _cross_entropy(flow: Flow, loss: Value) -> Iterator[Hazard]:
 
 
 def _use_logits(rewrite: Rewrite, loss: Value, sigmoid: Value) -> None:
-    rewrite.safe = False
+    rewrite.doubts("float32 then rounds differently")
     logits = sigmoid.operand(0)
     if sigmoid is not loss.input("x") or sigmoid.site.frame is not loss.site.frame:
         raise Unfixable

@@ -12,17 +12,21 @@ scaled into one turn, and a buffer that only `model.half()` would round are note
 ## Example
 
 ```diff
- steps, pairs = x.shape[1], x.shape[2] // 2
--rates = jnp.asarray(500.0 ** (-np.arange(pairs) / pairs), dtype=x.dtype)
-+rates = jnp.asarray(500.0 ** (-np.arange(pairs) / pairs), dtype=jnp.float32)
- angles = jnp.arange(steps, dtype=jnp.float32)[:, None] * rates
- cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
+ def apply_rotary(x):
+     steps, pairs = x.shape[1], x.shape[2] // 2
+-    rates = jnp.asarray(500.0 ** (-np.arange(pairs) / pairs), dtype=x.dtype)
++    rates = jnp.asarray(
++        500.0 ** (-np.arange(pairs) / pairs),
++        dtype=jnp.float32 if x.dtype in (jnp.float16, jnp.bfloat16) else x.dtype,
++    )
+     angles = jnp.arange(steps, dtype=jnp.float32)[:, None] * rates
 ```
 
 ## Fix
 
-Safe. Positions and frequencies stay float32, and the sine and cosine are cast. A rounded buffer
-has no fix: compute it again in float32 where it is used.
+In half precision, positions and frequencies stay float32, and the sine and cosine are cast. Safe
+where the float32 goes nowhere else. A rounded buffer has no fix: compute it again in float32 where
+it is used.
 """
 
 import ast
@@ -34,8 +38,9 @@ from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.values import HALF, INT, STORED, Value
 from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import TORCH
-from dtype_lint.rules.support import regions
+from dtype_lint.frameworks.api import BOTH
+from dtype_lint.proofs.terms import Fact, Kind
+from dtype_lint.rules.support import regions, witnesses
 from dtype_lint.rules.support.hazard import Hazard, graded, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
 
@@ -144,15 +149,33 @@ def _is_activation(value: Value) -> bool:
 def _keep_float32(rewrite: Rewrite, rounded: list[Value]) -> None:
     if not rounded:
         raise Unfixable
-    for value in rounded:
-        node, name = value.node, value.api.name if value.api else ""
-        if not isinstance(value.data, ast.expr) or not isinstance(node, ast.Call):
+    points = [rewrite.point(value.node, value.site) for value in rounded]
+    for value, point in zip(rounded, points, strict=True):
+        asked = point.term.asked
+        if not isinstance(value.data, ast.expr) or asked is None:
             raise Unfixable
-        if name == "type_as" and value.framework == TORCH:
-            rewrite.replace_method(node, value.site, "float()")
-        else:
-            spelt = ast.unparse(value.data)
-            if name == "to" and not spelt.endswith("dtype"):
-                raise Unfixable  # it takes the other tensor's device too
-            rewrite.replace(value.data, value.site, rewrite.float32(value.framework, value.site))
-    regions.widen(rewrite, rounded, lambda value: value.op == ops.TRIG, already_wide=True)
+        if not any(each.term in asked.operands for each in points):  # Or it follows that one.
+            _widen_dtype(rewrite, value, value.data)
+    regions.widen(rewrite, rounded, lambda value: value.op == ops.TRIG, BOTH, already_wide=True)
+
+
+def _widen_dtype(rewrite: Rewrite, value: Value, given: ast.expr) -> None:
+    """Ask for float32 where a half type was asked for, and for any other dtype as before."""
+    site, name = value.site, value.api.name if value.api else ""
+    speller, point = rewrite.speller(value.framework, site), rewrite.point(given, site)
+    witness = point.as_witness()
+    if witness is None or (name == "to" and not witness.text.endswith("dtype")):
+        raise Unfixable  # `to(other)` takes the other tensor's device too.
+    if point.term.kind is Kind.DTYPE and not point.term.operands:
+        rewrite.doubts("float32 is then no longer rounded")
+        rewrite.replace(given, site, speller.dtype("float32"))
+    elif name == "type_as":
+        test = speller.tensor_is(witness.text, BOTH)
+        dtype = f"{speller.dtype('float32')} if {test} else {witness.dtype}"
+        rewrite.replace_method(value.node, site, f"to({witness.text}.device, {dtype})")
+    elif speller.can_promote and point.has(Fact.INEXACT):
+        rewrite.replace(given, site, speller.at_least_float32(witness.text))
+    else:
+        rewrite.prefer(
+            given, site, speller.dtype("float32"), witnesses.is_half(speller, witness, BOTH)
+        )

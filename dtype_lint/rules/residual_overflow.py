@@ -12,18 +12,18 @@ in the same file.
 ## Example
 
 ```diff
- def forward(self, hidden_states):
-     update = self.down(torch.relu(self.up(self.norm(hidden_states))))
--    hidden_states = hidden_states + self.dropout(update)
-+    hidden_states = _clamp_float16(hidden_states + self.dropout(update))
-     return hidden_states
+ update = self.down(torch.relu(self.up(self.norm(hidden_states))))
+ hidden_states = hidden_states + self.dropout(update)
++if hidden_states.dtype is torch.float16:
++    hidden_states = hidden_states.clamp(-65504.0, 65504.0)
+ return hidden_states
 ```
 
 ## Fix
 
 Safe. Each of the block's adds is clamped when it is float16, with no host synchronisation and no
-cost in other dtypes. A clamp buys finite answers, not right ones: `dtype-lint repair` looks for a
-patch that is also accurate.
+work in other dtypes. A stream that is float32 is left alone. A clamp buys finite answers, not right
+ones: `dtype-lint repair` looks for a patch that is also accurate.
 """
 
 import ast
@@ -35,17 +35,27 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.assumptions import words
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
-from dtype_lint.analysis.values import BOOL, DOUBTFUL, HALF, SCALAR, STORED, SYMBOLIC, Value
-from dtype_lint.edits import Define, InsertAfter
+from dtype_lint.analysis.values import (
+    BOOL,
+    DOUBTFUL,
+    HALF,
+    SCALAR,
+    STORED,
+    SYMBOLIC,
+    WEAK,
+    WIDE,
+    Value,
+)
+from dtype_lint.fixers.spelling import FLOAT16_RANGE, Around, when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16, JAX, KERAS, TF, TORCH
+from dtype_lint.proofs.terms import TENSOR, Fact
 from dtype_lint.rules.support.hazard import Hazard, half_ops, related
 from dtype_lint.rules.support.rewrite import (
     Rewrite,
     Unfixable,
     attempt,
     span,
-    top_level_line,
 )
 
 _NORM_WORDS = frozenset({"norm", "ln", "layernorm", "rmsnorm", "normalization", "groupnorm"})
@@ -173,56 +183,48 @@ def _is_limited(total: Value) -> bool:
 
 def _clamp(rewrite: Rewrite, adds: list[Value]) -> None:
     for add in adds:
-        helper = _helper(rewrite, add)
-        if not isinstance(add.node, ast.AugAssign):
-            rewrite.wrap(add.node, add.site, f"{helper}(", ")")
-        elif isinstance(add.node.target, ast.Name):
-            name = add.node.target.id
-            rewrite.add(InsertAfter(span(add.node), f"{name} = {helper}({name})"))
-        else:
+        contexts = [each for each in rewrite.flow.ops[ops.ADD] if each.node is add.node]
+        # Autocast leaves a stream in float32: only its branches are narrowed.
+        if all(each.site.autocast for each in contexts) or _has_float32_term(add):
             raise Unfixable
+        ways = (partial(_clamp_in_float16, add=add), partial(_saturate, add=add))
+        rewrite.take(rewrite.best_way(*ways))
 
 
-def _helper(rewrite: Rewrite, add: Value) -> str:
-    """Define the file's clamping function, once, and return its name."""
-    flow = rewrite.flow
-    name, test, clamp = _spelling(rewrite, add)
-    if len(flow.module.frameworks) > 1:
-        name += f"_{add.framework}"
-    if name in flow.module.bindings:
-        if not isinstance(flow.module.bindings[name][-1].statement, ast.FunctionDef):
-            raise Unfixable
-        return name
-    text = (
-        f"def {name}(x):\n"
-        '    """Keep a float16 residual sum finite. Other dtypes pass through."""\n'
-        f"    return {clamp} if {test} else x\n\n\n"
+def _has_float32_term(add: Value) -> bool:
+    is_promoted = add.framework in (TORCH, JAX) and not isinstance(add.node, ast.AugAssign)
+    return is_promoted and any(term.dtype == WIDE and not term.facts & WEAK for term in add.inputs)
+
+
+def _clamp_in_float16(rewrite: Rewrite, add: Value) -> None:
+    point, framework = rewrite.point(add.node, add.site), add.framework
+    imported = rewrite.flow.module.imported_names
+    uses_keras = any("keras" in each for each in imported) or add.facts & SYMBOLIC
+    may_be_symbolic = not point.unit.in_keras_layer and (
+        uses_keras or point.term.framework == KERAS
     )
-    rewrite.add(Define(top_level_line(flow, add.site), text))
-    return name
+    if framework in (TF, KERAS) and may_be_symbolic:
+        framework = KERAS  # Keras 3 takes no TensorFlow op on a symbolic tensor.
+    if isinstance(add.data, Layer) and _may_carry_a_mask(rewrite.flow, add):
+        rewrite.doubts("a clamp drops the mask that a Keras layer passes on")
+    speller = rewrite.speller(framework, add.site)
+    clamp = speller.clamp()
+    if framework == TORCH and isinstance(add.node, ast.AugAssign):
+        clamp = Around("", f".clamp_({FLOAT16_RANGE})")  # Others may hold the same tensor.
+    is_half = partial(speller.tensor_is, halves=FLOAT16, surely_array=point.has(Fact.ARRAY))
+    wanted = "output" if isinstance(point.statement, ast.Return) else "stream"
+    rewrite.follow(point, wanted, lambda name: when(is_half(name), name, clamp))
 
 
-def _spelling(rewrite: Rewrite, add: Value) -> tuple[str, str, str]:
-    def spell(package: str, member: str) -> str:
-        return rewrite.spell(package, member, add.site, top_level=True)
+def _may_carry_a_mask(flow: Flow, add: Value) -> bool:
+    mentions_masks = any(
+        word in flow.module.text for word in ("mask_zero", "Masking", "compute_mask")
+    )
+    return mentions_masks or not add.facts & SYMBOLIC
 
-    name, bounds, framework = "_clamp_float16", "-65504.0, 65504.0", add.framework
-    if framework == TORCH:
-        return name, f"x.dtype == {spell('torch', 'float16')}", f"x.clamp({bounds})"
-    if framework == JAX:
-        return name, f"x.dtype == {spell('jax.numpy', 'float16')}", f"x.clip({bounds})"
-    if framework not in (TF, KERAS):
+
+def _saturate(rewrite: Rewrite, add: Value) -> None:
+    """Where no line can be added, torch has a clamp that needs no test of the dtype."""
+    if add.framework != TORCH or not rewrite.point(add.node, add.site).has(TENSOR):
         raise Unfixable
-    imported = {dotted.partition(".")[0] for dotted in rewrite.flow.module.imported_names}
-    wired = add.facts & SYMBOLIC or (
-        isinstance(add.data, Layer) and add.site.frame.instance is None
-    )
-    if "keras" in imported and (wired or framework == KERAS):
-        test = f'{spell("keras", "backend.standardize_dtype")}(x.dtype) == "float16"'
-        return name + "_ops" * (framework == TF), test, f"{spell('keras', 'ops.clip')}(x, {bounds})"
-    clip = spell("tensorflow", "clip_by_value")
-    if wired and "tf_keras" not in imported:
-        # Keras 3 takes no TensorFlow op on a symbolic tensor, and Keras 2 has no `keras.ops`.
-        layer = f"{spell('tensorflow', 'keras.layers.Activation')}(lambda t: {clip}(t, {bounds}))"
-        return name + "_layer", 'x.dtype == "float16"', f"{layer}(x)"
-    return name, f"x.dtype == {spell('tensorflow', 'float16')}", f"{clip}(x, {bounds})"
+    rewrite.around(add.node, add.site, rewrite.speller(TORCH, add.site).saturate())

@@ -19,8 +19,8 @@ Quiet on: results that are cast back, and modules that have no dtype at all.
 
 ## Fix
 
-Safe. The parent's dtype is passed on, or the float32 operand is cast. A deliberate upcast is left
-for you to cast back.
+The parent's dtype is passed on, or the float32 operand is cast. Unsafe, because code that worked in
+float32 then runs in half precision. A deliberate upcast is left for you to cast back.
 """
 
 import ast
@@ -32,8 +32,8 @@ from dtype_lint.analysis.frames import Flow, Site
 from dtype_lint.analysis.values import DOUBTFUL, HALF, UPCAST, WIDE, Dtype, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH
-from dtype_lint.rules.support import casts
-from dtype_lint.rules.support.dtype_sources import is_plain
+from dtype_lint.proofs.points import is_plain
+from dtype_lint.rules.support import origins
 from dtype_lint.rules.support.hazard import Hazard, quoted, related
 from dtype_lint.rules.support.rewrite import Rewrite, attempt
 
@@ -44,7 +44,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
             f"{quoted(node.func, 'This sublayer')} is not given its parent's dtype, so it returns "
             f"float32 whatever its parent was asked for; pass `dtype={dtype or 'self.dtype'}`"
         )
-        add = partial(Rewrite.keyword, node=node, site=site, name="dtype", text=dtype or "")
+        add = partial(_pass_dtype, node=node, site=site, dtype=dtype or "")
         yield Hazard(
             node,
             "note",
@@ -56,25 +56,30 @@ def check(flow: Flow) -> Iterator[Hazard]:
     refused = {origin for clash in flow.clashes for origin in clash.wide.value.origins}
     for promotion in flow.promotions:
         op, wide, half = promotion
-        origins = wide.value.origins
-        if not origins or not refused.isdisjoint(origins) or not queries.is_local(flow, op.site):
+        made = wide.value.origins
+        if not made or not refused.isdisjoint(made) or not queries.is_local(flow, op.site):
             continue
         if half is None or half.value.evidence == DOUBTFUL or op.site.autocast:
             continue
         if op.op in (ops.COMPARE, ops.WRITE) or _is_cast_back(op):
             continue
-        if wide.value.facts & UPCAST and origins[0].op != ops.CAST:
+        if wide.value.facts & UPCAST and made[0].op != ops.CAST:
             continue  # already reported where it was first promoted
         message = (
             f"{quoted(wide.node, 'This operand')} is float32, so the result is too, and it is "
             "never cast back; cast it to the other operand's dtype"
         )
-        narrow = partial(casts.narrow, promotion=promotion)
+        narrow = partial(origins.narrow, promotion=promotion)
         fix = (
             None if wide.value.facts & UPCAST else attempt(flow, "Cast the float32 operand", narrow)
         )
-        ends = tuple(related(origin, "becomes float32 here") for origin in origins[:3])
+        ends = tuple(related(origin, "becomes float32 here") for origin in made[:3])
         yield Hazard(op.node, "note", message, op.halves, ends, fix)
+
+
+def _pass_dtype(rewrite: Rewrite, node: ast.Call, site: Site, dtype: str) -> None:
+    rewrite.doubts("a layer that ran in float32 would then run in half precision")
+    rewrite.keyword(node, site, "dtype", dtype)
 
 
 def _is_cast_back(op: Value) -> bool:

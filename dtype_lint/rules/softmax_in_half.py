@@ -10,13 +10,21 @@ Quiet on: torch, whose kernels work in float32 inside, and logits that are upcas
 ## Example
 
 ```diff
--return jax.nn.softmax(logits)
-+return jax.nn.softmax(logits.astype(jnp.float32)).astype(logits.dtype)
+ def token_weights(logits):
+-    return jax.nn.softmax(logits)
++    result = jax.nn.softmax(
++        logits.astype(jnp.float32)
++        if hasattr(logits, "dtype") and logits.dtype in (jnp.float16, jnp.bfloat16)
++        else logits
++    )
++    if hasattr(logits, "dtype") and logits.dtype in (jnp.float16, jnp.bfloat16):
++        result = result.astype(logits.dtype)
++    return result
 ```
 
 ## Fix
 
-The logits are upcast and the result is cast back. Safe. For a Keras layer, give it
+Half-precision logits are upcast and the result is cast back. Safe. For a Keras layer, give it
 `dtype="float32"` yourself.
 """
 
@@ -27,7 +35,7 @@ from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
 from dtype_lint.analysis.values import DOUBTFUL
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import TORCH
+from dtype_lint.frameworks.api import BOTH, TORCH
 from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, half_ops
 from dtype_lint.rules.support.rewrite import attempt
@@ -40,6 +48,6 @@ def check(flow: Flow) -> Iterator[Hazard]:
         is_layer = isinstance(softmax.data, Layer)
         cure = 'give the layer `dtype="float32"`' if is_layer else "upcast the logits and cast back"
         message = f"Each step of this softmax is rounded to half precision; {cure}"
-        widen = partial(regions.widen, starts=[softmax], ends_at=lambda value: True)
+        widen = partial(regions.widen, starts=[softmax], ends_at=lambda value: True, halves=BOTH)
         fix = None if is_layer else attempt(flow, "Compute the softmax in float32", widen)
         yield Hazard(softmax.node, "note", message, softmax.halves, (), fix)

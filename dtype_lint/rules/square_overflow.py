@@ -14,14 +14,19 @@ Quiet on: built-in norm layers, torch's `norm` and `std`, and values known to be
  def forward(self, x):
 -    power = x.pow(2).mean(-1, keepdim=True)
 -    return self.weight * (x * torch.rsqrt(power + 1e-5))
-+    power = x.float().pow(2).mean(-1, keepdim=True)
-+    return self.weight * (x * torch.rsqrt(power + 1e-5)).to(x.dtype)
++    power = x.to(
++        torch.promote_types(x.dtype, torch.float32)
++    ).pow(2).mean(-1, keepdim=True)
++    result = x * torch.rsqrt(power + 1e-5)
++    if not torch.is_autocast_enabled():
++        result = result.to(x.dtype)
++    return self.weight * result
 ```
 
 ## Fix
 
-The operand is upcast before it is squared, and the result is cast back after normalising. Safe
-where the operand is known to be floating.
+The operand is upcast before it is squared, and the result is cast back after normalising, unless
+autocast would have made it float32. Safe where the float32 stays inside those steps.
 """
 
 from collections.abc import Iterator
@@ -60,7 +65,12 @@ def check(flow: Flow) -> Iterator[Hazard]:
             flow,
             "Compute the statistics in float32",
             *(
-                partial(regions.widen, starts=[value], ends_at=partial(_ends, root=end, late=late))
+                partial(
+                    regions.widen,
+                    starts=[value],
+                    ends_at=partial(_ends, root=end, late=late),
+                    halves=FLOAT16,
+                )
                 for late in (True, False)
             ),
         )

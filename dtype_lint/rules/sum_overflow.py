@@ -13,15 +13,22 @@ Keras, which accumulate in float32.
 ```diff
  def call(self, maps):
 -    summary = tf.reduce_mean(maps, axis=[1, 2], keepdims=True)
-+    summary = tf.cast(tf.reduce_mean(tf.cast(maps, tf.float32), axis=[1, 2], keepdims=True), maps.dtype)
++    summary = tf.cast(
++        tf.reduce_mean(
++            tf.cast(maps, tf.float32) if maps.dtype in (tf.float16, tf.bfloat16) else maps,
++            axis=[1, 2],
++            keepdims=True,
++        ),
++        maps.dtype,
++    )
      return maps * tf.sigmoid(summary - 8.0)
 ```
 
 ## Fix
 
-The sum is taken in float32 and cast back after the division. Safe where the operand is known to be
-floating.
-"""  # noqa: E501
+The sum is taken in float32 and cast back after the division. Safe where the float32 stays inside
+those steps.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -48,6 +55,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
             "A long sum in half precision overflows float16 or stops growing; sum in float32, and "
             "cast back only after dividing"
         )
+        halves = BOTH if value.op == ops.CUMSUM or value.framework == TF else FLOAT16
         fix = attempt(
             flow,
             "Sum in float32",
@@ -55,9 +63,9 @@ def check(flow: Flow) -> Iterator[Hazard]:
                 regions.widen,
                 starts=[value, *_partners(value)],
                 ends_at=partial(_ends, total=value),
+                halves=halves,
             ),
         )
-        halves = BOTH if value.op == ops.CUMSUM or value.framework == TF else FLOAT16
         yield Hazard(value.node, "note", message, value.halves & halves, (), fix)
 
 

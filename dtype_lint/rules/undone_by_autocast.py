@@ -13,15 +13,15 @@ Quiet on: regions with autocast off, `torch.outer`, and elementwise products.
  def forward(self, x, position_ids):
      inv_freq = 1.0 / 500 ** (torch.arange(0, self.width, 2).float() / self.width)
 -    freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
-+    with torch.autocast(inv_freq.device.type, enabled=False):
++    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
 +        freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
      return torch.cat((freqs.cos(), freqs.sin()), dim=-1).to(x.dtype)
 ```
 
 ## Fix
 
-The statement is put under `torch.autocast(..., enabled=False)`. Safe when both operands are known
-to have the same dtype.
+The statement runs with autocast off. Unsafe, because its result is then float32 where it was half
+precision.
 """  # noqa: E501
 
 import ast
@@ -30,12 +30,13 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import Value, is_tensor
+from dtype_lint.analysis.values import Value
 from dtype_lint.edits import Enclose
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, TORCH
+from dtype_lint.proofs.terms import Fixed
 from dtype_lint.rules.support.hazard import Hazard
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required, span
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span
 
 _ACTIVATIONS = (ops.DENSE, ops.EMBED, ops.NORM, ops.SOFTMAX, ops.TRIG)
 
@@ -75,22 +76,19 @@ def _disable(rewrite: Rewrite, product: Value) -> None:
     site = product.site
     if not isinstance(site.statement, ast.Assign | ast.AnnAssign | ast.Return):
         raise Unfixable
-    factors = queries.operands(product)
-    used = [each.id for each in ast.walk(product.node) if isinstance(each, ast.Name)]
-    read = {value for factor in factors for value in queries.upstream(factor, ops.SAME_VALUES)}
-    tensor = required(
-        next(
-            (
-                n
-                for n in used
-                if n in site.scope and site.scope[n] in read and is_tensor(site.scope[n])
-            ),
-            None,
-        )
-    )
-    # Without autocast nothing reconciles the operands' dtypes, so they must already agree.
-    rewrite.safe = len({each.dtype for each in factors}) == 1
-    autocast = rewrite.spell("torch", "autocast", site)
-    rewrite.add(
-        Enclose(span(site.statement), f"with {autocast}({tensor}.device.type, enabled=False):")
-    )
+    speller = rewrite.speller(TORCH, site)
+    rewrite.doubts("under autocast the statement then gives float32")
+    # Without autocast nothing reconciles the operands' dtypes.
+    factors = [product.operand(i) for i, role in enumerate(product.roles) if role in "xyzs"]
+    for factor in factors:
+        point = rewrite.point(factor.node, factor.site)
+        if (
+            point.term.dtype.plain - {Fixed.FLOAT32, Fixed.DEFAULT}
+            or Fixed.AUTOCAST in point.term.dtype.autocast
+        ):
+            own = point.as_witness()
+            wide = (
+                speller.cast(speller.at_least_float32(own.dtype)) if own else speller.to_float32()
+            )
+            rewrite.around(factor.node, factor.site, wide)
+    rewrite.add(Enclose(span(site.statement), speller.without_autocast()))

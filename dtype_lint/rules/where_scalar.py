@@ -25,15 +25,16 @@ Safe. The scalar is given the other operand's dtype.
 """
 
 import ast
+import math
 from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
-from dtype_lint.analysis.values import FROM_SCALARS, SCALAR, Clash
+from dtype_lint.analysis.values import FROM_SCALARS, HALF, Clash, Operand
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import TF
-from dtype_lint.rules.support import clashes, dtype_sources
+from dtype_lint.rules.support import clashes, dtype_sources, refusals
 from dtype_lint.rules.support.hazard import Hazard, place, quoted
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
 
@@ -63,6 +64,7 @@ def check(flow: Flow) -> Iterator[Hazard]:
                 flow,
                 "Give the scalar the other operand's dtype",
                 partial(_type_scalar, clash=clash),
+                partial(_type_by_guess, clash=clash),
             ),
         )
     yield from clashes.report(
@@ -73,18 +75,39 @@ def check(flow: Flow) -> Iterator[Hazard]:
 
 
 def _type_scalar(rewrite: Rewrite, clash: Clash) -> None:
-    op, (value, node, site), half = clash
+    op, scalar, half = clash
     if half is None:
         raise Unfixable
+    _, node, site = scalar
+    speller, here = rewrite.speller(op.framework, site), rewrite.point(node, site)
+    dtype, guard = refusals.dtype_of(rewrite, here, half, op.framework, HALF)
     is_zero = isinstance(node, ast.Constant) and node.value == 0
+    text = rewrite.source(node)
     if op.op == ops.SELECT and is_zero and isinstance(half.node, ast.Name):
-        package = "tensorflow" if op.framework == TF else "jax.numpy"
-        rewrite.replace(node, site, f"{rewrite.spell(package, 'zeros_like', site)}({half.node.id})")
-        return
-    dtype = required(dtype_sources.for_meeting(half))
-    if op.framework != TF and value.dtype == SCALAR:
-        rewrite.wrap(node, site, rewrite.spell("jax.numpy", "asarray", site) + "(", f", {dtype})")
-    elif value.node is node and value.op == ops.FILLED and value.data is None:
+        typed = f"{speller.function('zeros_like')}({half.node.id})"
+    elif scalar.value.node is node and scalar.value.op == ops.FILLED and scalar.value.data is None:
         rewrite.keyword(node, site, "dtype", dtype)
+        return
+    elif op.framework == TF and _is_exact_in_float32(scalar):
+        typed = speller.cast(dtype)(text)
     else:
-        rewrite.cast(node, site, op.framework, dtype)
+        typed = speller.number_as(dtype)(text)
+    if guard:
+        rewrite.prefer(node, site, typed, guard)
+    else:
+        rewrite.replace(node, site, typed)
+
+
+def _is_exact_in_float32(scalar: Operand) -> bool:
+    """Recognise a whole number or an infinity that is written out."""
+    number = scalar.value.const
+    if number is None or isinstance(scalar.node, ast.Name) or "self." in ast.unparse(scalar.node):
+        return False
+    return math.isinf(number) or (abs(number) <= 2**24 and number % 1 == 0)
+
+
+def _type_by_guess(rewrite: Rewrite, clash: Clash) -> None:
+    op, (_, node, site), half = clash
+    dtype = required(half and dtype_sources.for_meeting(half))
+    rewrite.doubts(f"`{dtype}` may not be the other operand's dtype")
+    rewrite.around(node, site, rewrite.speller(op.framework, site).number_as(dtype))

@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,18 +31,22 @@ class Change(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The paths whose fixes were undone, and whether any model fails as the files now stand."""
+    """The paths whose fixes were undone, and whether a model fails or none could be run."""
 
     undone: list[str]
     failed: bool
 
 
 def check_fixes(
-    changes: Sequence[Change], targets: Sequence[str] = (), dtypes: Sequence[str] = ("float16",)
+    changes: Sequence[Change],
+    targets: Sequence[str] = (),
+    dtypes: Sequence[str] = ("float16",),
+    on_proved: Callable[[str], None] | None = None,
 ) -> Outcome:
     """Verify the models in `changes`, and `targets`. Prints a line for each on standard error."""
     with Workers() as workers, StatusLine() as status:
-        return _FixCheck(workers, status, changes, Options(dtypes=tuple(dtypes))).run(targets)
+        check = _FixCheck(workers, status, changes, Options(dtypes=tuple(dtypes)))
+        return check.run(targets, on_proved)
 
 
 class _FixCheck:
@@ -59,7 +63,7 @@ class _FixCheck:
         self._undone: list[str] = []
         self._imports: dict[str, tuple[Import, ...] | None] = {}
 
-    def run(self, configured: Sequence[str]) -> Outcome:
+    def run(self, configured: Sequence[str], on_proved: Callable[[str], None] | None) -> Outcome:
         targets = [target for path in self._originals for target in self._models_in(path)]
         found = {(each.source, each.name) for each in targets}
         failed = False
@@ -71,8 +75,6 @@ class _FixCheck:
                 failed = True
             else:
                 targets += [] if (target.source, target.name) in found else [target]
-        if not targets:
-            self._status.say("verify: no model was run; list one in [tool.dtype-lint.verify]")
         standing: dict[Target, Run] = {}
         pending = list(targets)
         while pending:
@@ -81,8 +83,30 @@ class _FixCheck:
             # An undone file may be what cured a model that was checked earlier.
             gone = set(self._undone[undone:])
             pending += [t for t, run in standing.items() if t != target and run.imported & gone]
+            if on_proved:
+                for path in self._covered(standing.values()) - {each.source for each in pending}:
+                    on_proved(self._changes[path].path)
+        failed |= not self._account_for_coverage(standing.values())
         failed |= any(result.failed for run in standing.values() for result in run.results)
         return Outcome([self._changes[path].path for path in self._undone], failed)
+
+    def _covered(self, runs: Collection[Run]) -> set[str]:
+        """Return the files whose fixes still stand, and which a model that ran has imported."""
+        imported = {path for run in runs if _ran(run) for path in run.imported}
+        return (self._changes.keys() & imported) - set(self._undone)
+
+    def _account_for_coverage(self, runs: Collection[Run]) -> bool:
+        """Say what was not verified, and tell whether anything that had to be was."""
+        hint = "list a model that runs in [tool.dtype-lint.verify], or use --check-with"
+        if not any(map(_ran, runs)):
+            if self._changes or runs:
+                self._status.say(f"verify: nothing was verified, as no model ran; {hint}")
+            return not (self._changes or runs)
+        covered = self._covered(runs)
+        if left := sorted(self._changes.keys() - covered - set(self._undone)):
+            names = ", ".join(map(shown, left))
+            self._status.say(f"verify: no model that ran uses the fixes in {names}; {hint}")
+        return bool(covered or self._undone or not left)
 
     def _models_in(self, path: str) -> list[Target]:
         if not _may_define_a_model(path, self._changes[path].before):
@@ -166,6 +190,10 @@ class _FixCheck:
         else:
             self._undone.append(path)
             self._status.say(f"undid the fixes in {shown(path)}: with them, {why}")
+
+
+def _ran(run: Run) -> bool:
+    return any(result.verdict != "not-run" for result in run.results)
 
 
 def _may_define_a_model(path: str, data: bytes) -> bool:

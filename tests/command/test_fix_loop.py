@@ -142,7 +142,7 @@ def test_an_edit_made_during_the_run_is_kept(project):
 def test_a_fix_that_would_not_parse_costs_only_itself(project):
     project.write("model.py", hazards("a", "b"))
     break_the_first = """
-import dtype_lint.fixers as fixers
+import dtype_lint.fixers.planning as fixers
 real = fixers.plan
 def plan(text, fixes):
     planned = real(text, fixes)

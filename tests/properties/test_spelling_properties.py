@@ -10,7 +10,7 @@ from model_sources import models
 from seeded import seeded
 
 
-def findings_by_statement(text):
+def findings_by_statement(text, fix_of):
     """Describe the findings in terms that survive a change of layout."""
     starts = sorted(
         (node.lineno, len(text.splitlines()[node.lineno - 1].encode()[: node.col_offset].decode()))
@@ -18,7 +18,7 @@ def findings_by_statement(text):
         if isinstance(node, ast.stmt)
     )
     return sorted(
-        (sum(start < (f.line, f.column) for start in starts), f.code, f.level, f.fix or "")
+        (sum(start < (f.line, f.column) for start in starts), f.code, f.level, fix_of(f))
         for f in check(text)
     )
 
@@ -50,23 +50,24 @@ def misleadingly_renamed(model):
     return model.source(dict(zip(model.dialect.imports, ["np", "tf", "torch", "K"], strict=False)))
 
 
-def assert_same_findings(*rewrites):
+def assert_same_findings(*rewrites, fix_of=lambda finding: finding.fix or ""):
     reported = []
 
     @seeded(150)
     @given(models())
     def run(model):
-        expected = findings_by_statement(model.source())
+        expected = findings_by_statement(model.source(), fix_of)
         reported.append(bool(expected))
         for rewrite in rewrites:
-            assert findings_by_statement(rewrite(model)) == expected, rewrite(model)
+            assert findings_by_statement(rewrite(model), fix_of) == expected, rewrite(model)
 
     run()
     assert sum(reported) > len(reported) / 2
 
 
 def test_reformatting_changes_no_finding():
-    assert_same_findings(normalised, exploded)
+    # A safe fix may need a line of its own, which a statement after a semicolon does not have.
+    assert_same_findings(normalised, exploded, fix_of=lambda finding: "")
 
 
 def test_renaming_an_import_alias_changes_no_finding():

@@ -73,7 +73,7 @@ def test_an_overflowing_projection_is_repaired(model):
     assert (done.returncode, found["written"], found["float32"]) == (0, True, "identical")
     assert [each["verdict"] for each in found["after"]] == ["pass", "pass"]
     assert 0 < found["moved_to_float32"] < 0.2
-    assert "self.down.weight.float()" in text
+    assert "_in_float32(self.down)" in text
     assert all(edit["reason"] and edit["path"] == "src/model.py" for edit in found["edits"])
     assert text.count("\n") == text.count("\r\n") and "naïve" in text
     assert model.read("probe.py") == PROBE

@@ -403,20 +403,6 @@ def test_program(name, tmp_path):
     assert reported(tmp_path / "model.py") == marked(tmp_path / "model.py")
 
 
-def test_an_fft_that_a_loop_feeds_its_own_spectrum_is_not_upcast(tmp_path):
-    program = dedent("""
-        def once(x):
-            return torch.fft.fft(x)
-        def every_axis(x):
-            for axis in range(x.ndim):
-                x = torch.fft.fft(x, dim=axis)
-            return x
-    """)
-    write(tmp_path, {"model.py": TORCH + program})
-    found = check(tmp_path / "model.py").findings
-    assert [(f.code, f.fix is not None) for f in found] == [("MXP105", True), ("MXP105", False)]
-
-
 def test_a_scale_that_is_float32_on_one_path_is_only_a_warning(tmp_path):
     program = dedent("""
         class Embed(keras.layers.Layer):

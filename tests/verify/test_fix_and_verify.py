@@ -30,6 +30,7 @@ def test_models_are_found_and_run_before_and_after(project):
     write_all(project, {"src/pool.py": POOL, "src/script.py": SCRIPT})
     done = project.run("--fix", "--verify", "src")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "no model that ran uses the fixes in src/script.py" in done.stderr
     (line,) = [each for each in done.stderr.splitlines() if each.startswith("verify ")]
     assert "src/pool.py:Pool: float16 raises -> pass, bfloat16 pass -> pass" in line
     assert "float32 identical" in line
@@ -74,3 +75,19 @@ def test_a_target_that_is_not_repeatable_undoes_nothing(project, monkeypatch, ca
     path = str(project.write("probe.py", before + b"# fixed\n"))
     assert check_fixes([Change(path, before, before + b"# fixed\n", False)]) == ([], False)
     assert "differs from run to run" in capsys.readouterr().err
+
+
+def test_verifying_nothing_is_no_success(project):
+    write_all(project, {"script.py": SCRIPT})
+    done = project.run("--fix", "--verify")
+    assert done.returncode == 1 and "nothing was verified" in done.stderr
+    assert project.run("--fix", "--verify").returncode == 0  # There is nothing left to prove.
+
+
+def test_a_model_that_cannot_run_verifies_nothing(project):
+    unloadable = POOL.replace(
+        "def forward", "def __init__(self):\n            open('missing')\n\n        def forward"
+    )
+    write_all(project, {"pool.py": unloadable})
+    done = project.run("--fix", "--verify")
+    assert done.returncode == 1 and "nothing was verified" in done.stderr

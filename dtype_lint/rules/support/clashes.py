@@ -26,7 +26,7 @@ from dtype_lint.analysis.values import (
 from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, KERAS, TF
-from dtype_lint.rules.support import casts
+from dtype_lint.rules.support import casts, doomed_runs, origins, refusals
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, place, quoted, related
 from dtype_lint.rules.support.rewrite import attempt
 
@@ -61,18 +61,11 @@ def level_of(clash: Clash) -> Level:
     return "warning" if level == "error" and doubtful else level
 
 
-def _call_stack(site: Site) -> list[Site]:
-    sites = [site]
-    while sites[-1].frame.caller is not None:
-        sites.append(sites[-1].frame.caller)
-    return sites
-
-
 def _reads_weights_outside_a_call(clash: Clash) -> bool:
     """Keras casts a weight only while a layer is being called. Other methods see float32."""
     if clash.half is None or clash.op.framework not in (TF, KERAS):
         return False
-    frames = [site.frame for site in _call_stack(clash.op.site)]
+    frames = [site.frame for site in paths.call_stack(clash.op.site)]
     if any(frame.evidence == EXPECTED or frame.outer for frame in frames):
         return False
     found = queries.sources(clash.half.value, ops.SAME_VALUES | ops.ARITHMETIC)
@@ -81,7 +74,7 @@ def _reads_weights_outside_a_call(clash: Clash) -> bool:
 
 def _is_in_kept_layer(site: Site) -> bool:
     """Tell whether a statement runs in a sublayer that its library lists as staying float32."""
-    sites = _call_stack(site)
+    sites = paths.call_stack(site)
     kept = {name for each in sites for name in each.frame.module.float32_layers}
     return bool(kept) and any(
         isinstance(node, ast.Call) and getattr(node.func, "attr", "") in kept
@@ -145,8 +138,10 @@ def report(flow: Flow, accepts: Callable[[Value], bool], describe: str) -> Itera
         fix = attempt(
             flow,
             "Use the dtype of the tensor that it meets",
-            partial(casts.at_origins, clashes=clashes),
-            partial(casts.at_meetings, clashes=clashes),
+            partial(origins.at_origins, clashes=clashes),
+            partial(origins.at_promotions, clashes=clashes),
+            partial(doomed_runs.at_sources, clashes=clashes),
+            partial(refusals.at_refusals, clashes=clashes),
         )
         other = "a half-precision tensor" if first.half else "half-precision weights"
         if first.op.op == ops.CONTROL:
@@ -185,7 +180,7 @@ def _anchor(flow: Flow, origin: Value, clash: Clash) -> ast.AST | None:
         return origin.data if isinstance(origin.data, ast.expr) else origin.node
     if queries.is_local(flow, clash.op.site):
         return clash.wide.node
-    crossing = casts.boundary(flow, clash.wide)
+    crossing = origins.boundary(flow, clash.wide)
     return crossing.node if crossing else None
 
 

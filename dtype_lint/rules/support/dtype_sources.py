@@ -1,4 +1,4 @@
-"""Find an expression, free of side effects, that gives the dtype a fix should use."""
+"""Guess an expression that gives the dtype a fix should use, where none can be proved."""
 
 import ast
 from collections.abc import Container
@@ -18,15 +18,7 @@ from dtype_lint.analysis.values import (
 )
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
-
-
-def is_plain(node: ast.AST) -> bool:
-    """Tell whether an expression only reads a name, its attributes and fixed items."""
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant):
-            return False
-        node = node.value
-    return isinstance(node, ast.Name)
+from dtype_lint.proofs.points import is_plain
 
 
 def of_operand(operand: Operand, exact: bool = False) -> str | None:
@@ -98,7 +90,8 @@ def in_scope(site: Site, excluded: Container[Value] = ()) -> str | None:
     """Return the compute dtype from the layer, or from any half tensor that has a name here."""
     instance = site.frame.instance
     if instance is not None and _receiver(site):
-        if instance.cls.framework in (TF, KERAS) and not site.frame.constructing:
+        is_keras = instance.cls.declared and instance.cls.framework in (TF, KERAS)
+        if is_keras and not site.frame.constructing:
             return "self.compute_dtype"
         own = instance.attributes.get("dtype")
         if instance.cls.framework == JAX and isinstance(own, Dtype) and own.kind == HALF:
@@ -124,7 +117,7 @@ def in_scope(site: Site, excluded: Container[Value] = ()) -> str | None:
 
 def _is_tensor_for_sure(value: Value) -> bool:
     """A list of tensors from `split`, or an unused parameter, may have no `dtype`."""
-    if value.api is not None and value.api.name.rpartition(".")[2] in _SEQUENCES:
+    if value.api is not None and value.api.several:
         return False
     if any(
         user.api and user.api.name != "[]" and "s" not in user.roles for user in value.users or ()
@@ -142,23 +135,6 @@ def _is_tensor_for_sure(value: Value) -> bool:
             for user in queries.downstream(value, ops.ALIASES, 20)
         )
     return value.op not in (ops.CALL, ops.ATTENTION)
-
-
-_SEQUENCES = frozenset(
-    {
-        "split",
-        "chunk",
-        "unbind",
-        "unstack",
-        "meshgrid",
-        "tensor_split",
-        "moments",
-        "LSTM",
-        "GRU",
-        "RNN",
-        "LSTMCell",
-    }
-)
 
 
 def for_meeting(half: Operand, exact: bool = False) -> str | None:

@@ -1,7 +1,7 @@
 """What is known about the size and the sign of a tensor's values."""
 
 from dtype_lint.analysis import masks, queries
-from dtype_lint.analysis.values import SCALAR, STORED, Value
+from dtype_lint.analysis.values import HALF, NUMPY, SCALAR, STORED, UPCAST, WIDE, Value, is_tensor
 from dtype_lint.frameworks import ops
 
 _SMALL = frozenset({
@@ -22,6 +22,12 @@ _KEEP_SIGN = ops.SAME_VALUES | {
     ops.SELECT,
 }
 _DEEPEST = 8
+_STATISTICS = frozenset({ops.SUM, ops.MEAN, ops.CUMSUM, ops.VARIANCE, ops.LOSS, ops.EXP})
+_ROOTS = (ops.SQRT, ops.RSQRT)
+_KEEP_MEANING = ops.SAME_VALUES | ops.ARITHMETIC | {
+    *_ROOTS, ops.CLAMP, ops.MAXIMUM, ops.MINIMUM, ops.RECIPROCAL, ops.POWER, ops.SQUARE,
+}  # fmt: skip
+_SMALLEST_NORMAL = 2.0**-14
 
 
 def is_small(value: Value) -> bool:
@@ -95,4 +101,59 @@ def _is_maximum(value: Value) -> bool:
     return any(
         each.op in maxima
         for each in queries.upstream(value, ops.SAME_VALUES | {ops.SELECT, ops.FILL})
+    )
+
+
+def needs_float32(start: Value) -> bool:
+    """Tell whether a float32 value is a guard, a count, a statistic or running state."""
+    queue, seen = [(start, False)], {start}
+    for value, under_root in queue:
+        if value.op in _STATISTICS or _has_guard(value) or is_running_state(value):
+            return True
+        if _is_upcast(value) or (_is_count(value) and not under_root):
+            return True
+        if value.op in _KEEP_MEANING and not _is_rescaled(value) and len(seen) < 60:
+            sources = {each for each in queries.operands(value) if each.dtype in (WIDE, NUMPY)}
+            queue += [(each, under_root or value.op in _ROOTS) for each in sources - seen]
+            seen |= sources
+    return False
+
+
+def _has_guard(value: Value) -> bool:
+    is_tiny = (0 < abs(each.const or 0) < _SMALLEST_NORMAL for each in value.inputs)
+    return value.op in (ops.ADD, ops.CLAMP, ops.MAXIMUM) and any(is_tiny)
+
+
+def _is_upcast(value: Value) -> bool:
+    return value.op == ops.CAST and any(each.dtype == HALF for each in value.inputs)
+
+
+def _is_count(value: Value) -> bool:
+    if value.op == ops.RANGE:
+        return value.api is not None and "linspace" not in value.api.name
+    if value.op != ops.CAST or not value.inputs or value.inputs[0].dtype in (WIDE, NUMPY):
+        return False
+    return value.inputs[0].const is None and not masks.is_zero_one(value.inputs[0])
+
+
+def _is_rescaled(value: Value) -> bool:
+    """A quotient, or activations times a factor, are back at the scale of a model's values."""
+    if value.op == ops.DIVIDE:
+        return all(map(is_tensor, value.inputs))
+    return (
+        value.op == ops.MULTIPLY
+        and all(map(is_tensor, value.inputs))
+        and bool(value.facts & UPCAST)
+    )
+
+
+def is_running_state(value: Value) -> bool:
+    if value.api is None or value.api.name != "tensorflow.Variable":
+        return False
+    keywords = getattr(value.node, "keywords", ())
+    frozen = any(
+        k.arg == "trainable" and getattr(k.value, "value", True) is False for k in keywords
+    )
+    return frozen or any(
+        user.op == ops.WRITE and user.inputs[0] is value for user in value.users or ()
     )

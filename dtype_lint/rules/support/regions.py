@@ -1,13 +1,17 @@
-"""Move a few operations to float32 and cast their result back. In float32 this changes nothing."""
+"""Move a few operations to float32 and cast their result back. Other dtypes stay as they are."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from dtype_lint.analysis import queries
-from dtype_lint.analysis.values import HALF, Value
+from dtype_lint.analysis.values import HALF, SCALAR, Operand, Value
+from dtype_lint.fixers.spelling import both, when
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import JAX, PROMOTES, TORCH
-from dtype_lint.rules.support import dtype_sources
+from dtype_lint.frameworks.api import JAX, PROMOTES, TF, TORCH
+from dtype_lint.proofs.points import Point, Witness, tied_terms
+from dtype_lint.proofs.terms import TENSOR, Fact, Kind, Term
+from dtype_lint.rules.support import dtype_sources, upcasts, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
 
 _INSIDE = ops.ARITHMETIC | {
@@ -43,44 +47,145 @@ def widen(
     rewrite: Rewrite,
     starts: list[Value],
     ends_at: Callable[[Value], bool],
+    halves: int,
     already_wide: bool = False,
 ) -> None:
-    """Upcast what enters the region, and cast back what leaves it."""
+    """Upcast what enters the region, where it has one of `halves`, and cast back what leaves it."""
     region = find_region(starts, ends_at)
-    preferred = None
-    for value in region:
-        promotes = value.framework in (TORCH, JAX) and value.api and value.api.mixing == PROMOTES
-        if value in starts and already_wide:
+    clashing = {clash.op for clash in rewrite.flow.clashes}
+    # On a widened copy, an operation in place would no longer change its tensor.
+    if any(value in clashing or (value.api and value.api.in_place) for value in region):
+        raise Unfixable
+    points = {v: rewrite.point(v.node, v.site) for v in region if v.op != ops.JOIN}
+    ends = [v for v in points if region[v] and (v.op != ops.CAST or v in starts)]
+    exits = {points[value].term for value in ends}
+    inside = {point.term for value, point in points.items() if not region[value]}
+    _check_sealed(rewrite, inside, {point.term for point in points.values()})
+    entering = [
+        operand
+        for value, point in points.items()
+        if not (value in starts and already_wide) and (value in starts or value.op != ops.CAST)
+        for operand in _entering(rewrite, value, region, value in starts)
+    ]
+    halves = upcasts.upcast(rewrite, entering, starts[0].framework, halves, inside)
+    for value in ends:
+        term = points[value].term
+        if not (term.users or term.escapes):
+            raise Unfixable  # Its result is discarded.
+        if value.dtype == HALF and not _is_cast_anyway(term, exits):
+            cast_back(rewrite, value, halves, inside, entering)
+
+
+def _check_sealed(rewrite: Rewrite, inside: set[Term], region: set[Term]) -> None:
+    """Make sure that no float32 leaves by a way which the analysis does not follow."""
+    pending, leaks = list(inside), False
+    for term in pending:
+        for user in term.users:
+            if user.kind in (Kind.MERGE, Kind.DTYPE, Kind.LIST) and user not in pending:
+                pending.append(user)
+            elif user.op == ops.COMPARE:
+                leaks |= user.framework not in (TORCH, JAX)
+            else:
+                leaks |= user not in region and user not in pending
+        leaks |= term.escapes
+        if term.op == ops.MATMUL and term.framework == TORCH:
+            rewrite.doubts("autocast narrows the product again")
+    if leaks:
+        rewrite.doubts("other code would get float32 too")
+    inside.update(pending)
+
+
+def _entering(
+    rewrite: Rewrite, value: Value, region: dict[Value, bool], is_start: bool
+) -> list[Operand]:
+    promotes = value.framework in (TORCH, JAX) and value.api and value.api.mixing == PROMOTES
+    promotes = promotes and value.op != ops.MATMUL
+    found = []
+    for index, role in enumerate(value.roles):
+        operand = value.operand(index)
+        if role not in "xyzsvlh" or operand.value in region or operand.value.dtype == SCALAR:
             continue
-        for index, role in enumerate(value.roles):
-            source = value.inputs[index]
-            if source.dtype != HALF or source in region or role not in "xyzsvlh":
-                continue
-            if value in starts or not promotes or value.op == ops.MATMUL:
-                preferred = preferred or dtype_sources.of_operand(value.operand(index))
-                rewrite.upcast(value.operand(index), value.framework)
-                rewrite.safe &= queries.is_floating(source)
-                if promotes and value.op != ops.MATMUL:
-                    break
-    for value, is_exit in region.items():
-        if is_exit and not (value.op == ops.CAST and value not in starts) and value.dtype == HALF:
-            _cast_back(rewrite, value, preferred, region)
+        if value.framework in (TORCH, JAX):
+            found += [operand] * (operand.value.dtype == HALF)
+        elif not rewrite.point(operand.node, operand.site).term.is_number:
+            found.append(operand)  # Nothing promotes here, so all must be widened in step.
+    # Each of two operands that are normalised has a guard of its own.
+    return found if not promotes or value.op == ops.NORMALIZE else found[:is_start]
 
 
-def _cast_back(
-    rewrite: Rewrite, value: Value, dtype: str | None, region: dict[Value, bool]
+def _is_cast_anyway(term: Term, exits: set[Term]) -> bool:
+    if term.escapes:
+        return False
+    for user in term.users:
+        is_passed_on = user.op == ops.MOVE or (
+            user.op == ops.CONCAT and set(user.operands) <= exits
+        )
+        is_cast = user.op == ops.CAST and user.operands[:1] == [term]
+        if not (is_cast or (is_passed_on and user.users and _is_cast_anyway(user, exits))):
+            return False
+    return True
+
+
+def cast_back(
+    rewrite: Rewrite, value: Value, halves: int, inside: set[Term], entering: Sequence[Operand]
 ) -> None:
-    users = value.users or []
-    if users and all(user.op == ops.CAST and user.api and user.api.name for user in users):
-        return
-    site = value.site
-    inside = {each for each, is_exit in region.items() if not is_exit}
-    bound = site.scope.get((dtype or "").removesuffix(".dtype"))
-    if not (bound is not None and bound.dtype == HALF and bound not in inside):
-        dtype = dtype_sources.in_scope(site, inside)
+    """Give a widened result the dtype that it had, in every set-up."""
+    point = rewrite.point(value.node, value.site)
     if isinstance(value.node, ast.AugAssign):
         raise Unfixable
-    rewrite.cast(value.node, site, value.framework, required(dtype))
+    known = [*upcasts.lifted(rewrite, point), *point.witnesses()]
+    witness = _witness(point, [each for each in known if each.term not in inside], value)
+    ways = [partial(_to_witness, value=value, witness=witness, halves=halves)] if witness else []
+    rewrite.take(rewrite.best_way(*ways, partial(_by_guess, value=value, entering=entering)))
+
+
+def _witness(point: Point, known: list[Witness], value: Value) -> Witness | None:
+    term = point.term
+    if value.framework == TF:
+        tied = tied_terms(term)
+        return witnesses.first((each for each in known if each.term in tied), value.site, Fact.NONE)
+    wanted = term.dtype
+    alike = [
+        each
+        for each in known
+        if each.term is not term and each.term.dtype[:2] == wanted[:2] and wanted.plain
+        if wanted.widened or not each.term.dtype.widened
+    ]
+    alike.sort(key=lambda w: (w.term.dtype != wanted, not w.has(Fact.ARRAY | Fact.INEXACT)))
+    return witnesses.first(alike, value.site, Fact.NONE)
+
+
+def _to_witness(rewrite: Rewrite, value: Value, witness: Witness, halves: int) -> None:
+    point, speller = (
+        rewrite.point(value.node, value.site),
+        rewrite.speller(value.framework, value.site),
+    )
+    if not point.has(Fact.ARRAY):
+        raise Unfixable
+    # An integer goes in, and a float comes out, everywhere but in TensorFlow.
+    needed = {TF: TENSOR, JAX: Fact.ARRAY | Fact.INEXACT}.get(
+        value.framework, TENSOR | Fact.INEXACT
+    )
+    is_exact = witness.has(needed) or (witness.is_dtype and value.framework == TF)
+    is_exact &= value.framework == TF or witness.term.dtype.complex == point.term.dtype.complex
+    test = "" if is_exact else witnesses.is_half(speller, witness, halves)
+    if value.framework == TORCH and point.term.dtype.widened and not witness.term.dtype.widened:
+        test = both(test, speller.autocast_is_off())
+    change = speller.cast(witness.dtype)
+    if test:
+        wanted = "result" if isinstance(point.statement, ast.Return) else witnesses.name_for(value)
+        rewrite.follow(point, wanted, partial(when, test, change=change), witness.text)
+    else:
+        rewrite.around(value.node, value.site, change)
+
+
+def _by_guess(rewrite: Rewrite, value: Value, entering: Sequence[Operand]) -> None:
+    site = value.site
+    named = (dtype_sources.of_operand(operand) for operand in entering)
+    dtype = next((each for each in named if each and dtype_sources.holds_at(each, site)), None)
+    dtype = required(dtype or dtype_sources.in_scope(site))
+    rewrite.doubts(f"`{dtype}` may not be the dtype that the result had")
+    rewrite.around(value.node, site, rewrite.speller(value.framework, site).cast(dtype))
 
 
 def only_user(value: Value, *kinds: str) -> bool:

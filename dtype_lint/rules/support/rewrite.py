@@ -2,16 +2,35 @@
 
 import ast
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import count
 
 from dtype_lint.analysis import names
 from dtype_lint.analysis.frames import Flow, Site
 from dtype_lint.analysis.objects import Library
-from dtype_lint.analysis.values import Operand
-from dtype_lint.edits import AddKeyword, Define, Edit, Fix, Replace, Span, Wrap
+from dtype_lint.edits import (
+    AddKeyword,
+    Define,
+    Edit,
+    Fix,
+    InsertAfter,
+    InsertBefore,
+    Lift,
+    Prefer,
+    Replace,
+    Span,
+    Wrap,
+)
+from dtype_lint.fixers import imports
+from dtype_lint.fixers.spelling import Around, Speller, needs_brackets
+from dtype_lint.frameworks import canonical
 from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
+from dtype_lint.proofs import statement_room
+from dtype_lint.proofs.points import Point
+from dtype_lint.proofs.units import proofs_of
 
-_CONVENTIONAL = {"tensorflow": "tf", "jax.numpy": "jnp"}
+Way = Callable[["Rewrite"], None]
 
 
 class Unfixable(Exception):
@@ -31,43 +50,47 @@ def required(text: str | None) -> str:
     return text
 
 
-def _is_cast_to_a_dtype(node: ast.AST, dtype: str) -> bool:
-    """Recognise `y.to(x.dtype)` and its relatives, as a fix writes them."""
-    if not (isinstance(node, ast.Call) and node.args):
-        return False
-    name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-    target = ast.unparse(node.args[-1]) if isinstance(node.args[-1], ast.Attribute) else ""
-    # In Keras `self.dtype` is float32, and is what a fix has to undo.
-    adaptive = target.endswith("dtype") and (target != "self.dtype" or dtype == target)
-    return name in ("to", "astype", "cast") and adaptive
-
-
 class Rewrite:
-    """Collects the edits of one fix."""
+    """Collects the edits of one fix. It is safe until something gives it a doubt."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, names_taken: Iterable[tuple[ast.AST, str]] = ()) -> None:
         self.flow = flow
         self.edits: dict[object, Edit] = {}
-        self.safe = True
+        self.doubt = ""
+        self.layer_guards = 0  # Each is four lines that ask one layer for its dtype.
+        self._names = set(names_taken)  # With the function of each.
+
+    def doubts(self, reason: str) -> None:
+        """Say what could break, in words that follow "unsafe, as"."""
+        self.doubt = self.doubt or reason
 
     def add(self, edit: Edit) -> None:
         """Add an edit, unless another context has already asked for one of its kind there."""
-        self.edits.setdefault(edit if isinstance(edit, Define) else (type(edit), edit.span), edit)
+        is_placed = not isinstance(edit, Define | InsertBefore)
+        self.edits.setdefault((type(edit), edit[0] if is_placed else edit), edit)
 
-    def try_ways(self, *ways: Callable[["Rewrite"], None]) -> bool:
-        """Take the edits of the first way that works."""
+    def best_way(self, *ways: Way) -> "Rewrite | None":
+        """Return the first way that is safe, or else the first that works."""
+        fallback = None
         for way in ways:
-            trial = Rewrite(self.flow)
+            trial = Rewrite(self.flow, self._names)
             try:
                 way(trial)
             except Unfixable:
                 continue
-            if trial.edits:
-                for edit in trial.edits.values():
-                    self.add(edit)
-                self.safe &= trial.safe
-                return True
-        return False
+            if trial.edits and not trial.doubt:
+                return trial
+            fallback = fallback or (trial if trial.edits else None)
+        return fallback
+
+    def take(self, other: "Rewrite | None") -> None:
+        if other is None:
+            raise Unfixable
+        for edit in other.edits.values():
+            self.add(edit)
+        self._names |= other._names
+        self.layer_guards += other.layer_guards
+        self.doubts(other.doubt)
 
     def editable(self, node: ast.AST, site: Site) -> Span:
         """Return the span of an expression of this file that yields exactly one value."""
@@ -78,11 +101,39 @@ class Rewrite:
             raise Unfixable
         return span(node)
 
-    def wrap(self, node: ast.AST, site: Site, prefix: str, suffix: str) -> None:
-        self.add(Wrap(self.editable(node, site), prefix, suffix))
+    def point(self, node: ast.AST, site: Site) -> Point:
+        """Return what is proved of an expression of this file."""
+        point = proofs_of(self.flow).at(node) if site.frame.module is self.flow.module else None
+        if point is None:
+            raise Unfixable
+        return point
+
+    def source(self, node: ast.AST) -> str:
+        """Return an expression as it is written, if that takes one line."""
+        line, column, end_line, end_column = span(node)
+        if line != end_line:
+            return ast.unparse(node)
+        return self.flow.module.lines[line - 1].encode()[column:end_column].decode()
+
+    def around(self, node: ast.AST, site: Site, text: Around) -> None:
+        self.add(Wrap(self.editable(node, site), *text))
 
     def replace(self, node: ast.AST, site: Site, text: str) -> None:
         self.add(Replace(self.editable(node, site), text))
+
+    def prefer(self, node: ast.AST, site: Site, text: str, test: str) -> None:
+        """Use `text` if a test holds, and otherwise the expression as it is."""
+        self.add(
+            Prefer(
+                self.editable(node, site),
+                f"{text} if {test} else ",
+                needs_brackets(node, site.statement),
+            )
+        )
+
+    def as_operand(self, node: ast.AST, site: Site, conditional: str) -> str:
+        """Return a conditional expression, in brackets if it needs them in a node's place."""
+        return f"({conditional})" if needs_brackets(node, site.statement) else conditional
 
     def replace_method(
         self, call: ast.AST, site: Site, text: str, keep_arguments: bool = False
@@ -100,6 +151,49 @@ class Rewrite:
             raise Unfixable
         self.add(AddKeyword(self.editable(node, site), name, text))
 
+    def scratch_name(self, point: Point, wanted: str) -> str:
+        """Return a name for a variable that is dead before the next edit of this fix."""
+        taken = statement_room.names_in_use(point)
+        taken |= {name for root, name in self._names if root is point.unit.root}
+        candidates = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
+        return next(each for each in candidates if each not in taken)
+
+    def fresh_name(self, point: Point, wanted: str) -> str:
+        name = self.scratch_name(point, wanted)
+        self._names.add((point.unit.root, name))
+        return name
+
+    def before(self, point: Point, lines: str) -> None:
+        if not statement_room.has_own_lines(point):
+            raise Unfixable
+        self.add(InsertBefore(span(point.statement), lines))
+
+    def lift(self, point: Point, name: str, then: str = "", use: str = "") -> None:
+        """Give an expression a name, on the line above its statement."""
+        if not statement_room.can_lift(point):
+            raise Unfixable
+        self.add(
+            Lift(span(point.node), span(point.statement), name, then and f"\n{then}", use or name)
+        )
+
+    def follow(
+        self, point: Point, wanted: str, lines: Callable[[str], str], reads: str = ""
+    ) -> None:
+        """Add lines that get the value in a variable, and may change it before it is used.
+
+        `reads` is an expression that the lines need as it was before the statement.
+        """
+        name = statement_room.assigned_name(point)
+        if name and name != reads.partition(".")[0] and statement_room.has_own_lines(point):
+            self.add(InsertAfter(span(point.statement), lines(name)))
+        elif isinstance(point.node, ast.Name) and statement_room.can_rebind(point):
+            self.before(point, lines(point.node.id))
+        else:
+            name = self.fresh_name(
+                point, f"{point.node.id}_cast" if isinstance(point.node, ast.Name) else wanted
+            )
+            self.lift(point, name, lines(name))
+
     def is_taken(self, name: str, site: Site) -> bool:
         frame = site.frame
         while frame.outer is not None and name not in frame.scope:
@@ -111,103 +205,51 @@ class Rewrite:
             raise Unfixable
         return name
 
-    def spell(self, package: str, member: str, site: Site, top_level: bool = False) -> str:
-        """Return how this file says `package.member`, importing the package if it must."""
-        dotted = f"{package}.{member}"
-        known = self.flow.module.imported_names
-        if not top_level:
-            known = {d: n for d, n in known.items() if not self.is_taken(n, site)}
-            local = site.scope.items()
-            known = known | {
-                value.name: name for name, value in local if isinstance(value, Library)
-            }
-        prefix = dotted
-        while prefix:
-            if prefix in known:
-                return known[prefix] + dotted[len(prefix) :]
-            prefix = prefix.rpartition(".")[0]
-        alias = _CONVENTIONAL.get(package, package)
-        bound = names.global_value(self.flow, self.flow.module, alias)
-        if not top_level and self.is_taken(alias, site):
+    def speller(self, framework: str, site: Site) -> Speller:
+        if framework not in (TORCH, TF, KERAS, JAX):
+            raise Unfixable
+        module = self.flow.module
+        has_ops = framework == KERAS and imports.uses_keras_3(module.imported_names, module.text)
+        return Speller(framework, partial(self._spell, site=site), has_ops)
+
+    def _spell(self, dotted: str, site: Site) -> str:
+        """Return how this file says a dotted name, importing its package if it must."""
+        module = self.flow.module
+        known = {d: n for d, n in module.imported_names.items() if not self.is_taken(n, site)}
+        dotted = imports.in_own_keras(dotted, known)
+        known |= {
+            value.name: name for name, value in site.scope.items() if isinstance(value, Library)
+        }
+        if spelt := imports.through_imports(dotted, known):
+            return spelt
+        package, alias = imports.package_of(dotted)
+        bound = names.global_value(self.flow, module, alias)
+        if self.is_taken(alias, site):
             raise Unfixable
         if bound is None:
-            statement = f"import {package}" + (f" as {alias}" if alias != package else "")
-            self.add(Define(self._import_line(site), statement + "\n"))
-        elif not (isinstance(bound, Library) and bound.name == package):
+            line = imports.import_line(module.tree, getattr(site.statement, "lineno", 0))
+            self.add(
+                Define(line or self._top_level_line(site), imports.import_statement(package, alias))
+            )
+        elif not (isinstance(bound, Library) and bound.name == canonical(package)):
             raise Unfixable
-        return f"{alias}.{member}"
+        return alias + dotted.removeprefix(package)
 
-    def _import_line(self, site: Site) -> int:
-        """Return the line before which an import goes: that of the first framework import."""
-        imports = [
-            n for n in self.flow.module.tree.body if isinstance(n, ast.Import | ast.ImportFrom)
-        ]
-        imports = [n for n in imports if getattr(n, "module", "") != "__future__"]
-        earlier = [n for n in imports if n.lineno < getattr(site.statement, "lineno", 0)]
-        if not earlier:
-            return top_level_line(self.flow, site)
-        frameworks = ("torch", "tensorflow", "tf_keras", "keras", "jax", "flax")
-        for node in earlier:
-            module = getattr(node, "module", None) or node.names[0].name
-            if module.partition(".")[0] in frameworks and node.col_offset == 0:
-                return node.lineno
-        return earlier[-1].lineno
-
-    def cast(self, node: ast.AST, site: Site, framework: str, dtype: str) -> None:
-        if dtype.endswith("dtype") and _is_cast_to_a_dtype(node, dtype):
-            raise Unfixable  # callers disagree about it, so casting again would never end
-        if framework == TORCH:
-            self.wrap(node, site, "", f".to({dtype})")
-        elif framework == JAX:
-            self.wrap(node, site, "", f".astype({dtype})")
-        elif framework in (TF, KERAS):
-            package, member = ("tensorflow", "cast") if framework == TF else ("keras", "ops.cast")
-            self.wrap(node, site, self.spell(package, member, site) + "(", f", {dtype})")
-        else:
+    def _top_level_line(self, site: Site) -> int:
+        body = self.flow.module.tree.body
+        line = getattr(site.statement, "lineno", 1)
+        index = bisect_left(body, line, key=lambda node: node.end_lineno or 0)
+        if index == len(body):
             raise Unfixable
-
-    def float32(self, framework: str, site: Site) -> str:
-        package = {TORCH: "torch", TF: "tensorflow", JAX: "jax.numpy"}.get(framework)
-        return self.spell(package, "float32", site) if package else '"float32"'
-
-    def upcast(self, operand: Operand, framework: str) -> None:
-        if framework == TORCH:
-            self.wrap(operand.node, operand.site, "", ".float()")
-        else:
-            self.cast(operand.node, operand.site, framework, self.float32(framework, operand.site))
-
-    def limit(self, framework: str, dtype: str, name: str, site: Site, python: bool = True) -> str:
-        """Return `finfo(dtype).name`; with `python`, as a float that compares with any other."""
-        if framework == TORCH:
-            return f"{self.spell('torch', 'finfo', site)}({dtype}).{name}"
-        if framework == JAX:
-            text = f"{self.spell('jax.numpy', 'finfo', site)}({dtype}).{name}"
-        elif framework == TF and name != "tiny":
-            is_name = not dtype.endswith(".dtype") or dtype == "self.dtype"
-            text = f"{self.spell('tensorflow', 'as_dtype', site)}({dtype})" if is_name else dtype
-            text += f".{name}"
-        elif framework == KERAS:
-            if dtype != "self.compute_dtype":
-                dtype = f"{self.spell('keras', 'backend.standardize_dtype', site)}({dtype})"
-            text, python = f"{self.spell('ml_dtypes', 'finfo', site)}({dtype}).{name}", True
-        else:
-            raise Unfixable
-        return f"{self.builtin('float', site)}({text})" if python else text
+        return min(
+            each.lineno for each in (body[index], *getattr(body[index], "decorator_list", ()))
+        )
 
 
-def top_level_line(flow: Flow, site: Site) -> int:
-    """Return the first line of the top-level statement that holds a site."""
-    line = getattr(site.statement, "lineno", 1)
-    body = flow.module.tree.body
-    index = bisect_left(body, line, key=lambda node: node.end_lineno or 0)
-    if index == len(body):
-        raise Unfixable
-    return min(each.lineno for each in (body[index], *getattr(body[index], "decorator_list", ())))
-
-
-def attempt(flow: Flow, summary: str, *ways: Callable[[Rewrite], None]) -> Fix | None:
-    """Return the fix from the first way that works."""
-    rewrite = Rewrite(flow)
-    if not rewrite.try_ways(*ways):
+def attempt(flow: Flow, summary: str, *ways: Way) -> Fix | None:
+    """Return the fix from the first way that is safe, or else from the first that works."""
+    rewrite = Rewrite(flow).best_way(*ways)
+    if rewrite is None:
         return None
-    return Fix(tuple(rewrite.edits.values()), rewrite.safe, summary)
+    summary += f"; unsafe, as {rewrite.doubt}" if rewrite.doubt else ""
+    return Fix(tuple(rewrite.edits.values()), not rewrite.doubt, summary)

@@ -1,0 +1,120 @@
+"""`--fix --check-with COMMAND`: keep the fixes with which the user's own command passes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dtype_lint.cli.console import say
+from dtype_lint.errors import UsageError
+from dtype_lint.journal import Journal
+from dtype_lint.report.text import plural, relative_path
+from dtype_lint.writing import WriteError
+
+_SHOWN_LINES = 15
+_READ_BYTES = 8000
+_GRACE_SECONDS = 3
+
+
+class Verdict(NamedTuple):
+    status: int
+    last_lines: list[str]
+
+    def __str__(self) -> str:
+        return f"fails with exit code {self.status}" if self.status else "passes"
+
+    def show_output(self) -> None:
+        for line in self.last_lines:
+            say(f"    {line}")
+
+
+def run_command(command: str, when: str) -> Verdict:
+    # Python would take bytecode that it wrote in the same second for the next version of a file.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            start_new_session=True,
+        )
+        try:
+            status = process.wait()
+        except BaseException:
+            _stop(process)
+            raise
+        output.seek(max(0, output.seek(0, os.SEEK_END) - _READ_BYTES))
+        lines = output.read().decode(errors="replace").rstrip().splitlines()
+    verdict = Verdict(status, lines[-_SHOWN_LINES:])
+    say(f"check: {when}, the command {verdict}")
+    return verdict
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(_GRACE_SECONDS)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+class Bisection:
+    """Grows a set of fixed files with which the command is known to pass."""
+
+    def __init__(self, command: str, journal: Journal, paths: Sequence[str]) -> None:
+        self._command, self._journal, self._paths = command, journal, paths
+        self._blamed: dict[str, Verdict] = {}
+
+    def run(self, before: Verdict) -> list[str]:
+        """Leave the files that pass fixed, and return the others."""
+        after = self._try(self._paths)
+        if after.status and before.status:
+            before.show_output()
+            raise UsageError(
+                f"the --check-with command {before} without the fixes too, so it cannot judge them"
+            )
+        if after.status:
+            self._sift(self._paths, after)
+            self._arrange(self._journal.proved)
+        for path, verdict in self._blamed.items():
+            say(f"undid the fixes in {relative_path(path)}: with them, the command {verdict}")
+            verdict.show_output()
+        return list(self._blamed)
+
+    def _sift(self, suspects: Sequence[str], failure: Verdict) -> None:
+        """`failure` is what the command did with the proved files and all the suspects fixed."""
+        if len(suspects) == 1:
+            self._blamed[suspects[0]] = failure
+            return
+        first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        verdict = self._try(first)
+        if verdict.status:
+            self._sift(first, verdict)
+            failure = self._try(second)
+        if failure.status:
+            self._sift(second, failure)
+
+    def _try(self, candidates: Sequence[str]) -> Verdict:
+        fixed = self._journal.proved | set(candidates)
+        self._arrange(fixed)
+        part = "" if len(fixed) == len(self._paths) else f"{len(fixed)} of "
+        verdict = run_command(self._command, f"with {part}{plural(len(self._paths), 'file')} fixed")
+        if not verdict.status:
+            self._journal.proved = fixed
+        return verdict
+
+    def _arrange(self, fixed: set[str]) -> None:
+        for path in self._paths:
+            try:
+                self._journal.switch(path, fixed=path in fixed)
+            except WriteError as error:
+                raise UsageError(f"cannot go on with {relative_path(path)}: {error}") from None

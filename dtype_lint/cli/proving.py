@@ -1,0 +1,71 @@
+"""`--fix` with `--verify` or `--check-with`: write the fixes on trial, and undo what does harm."""
+
+import os
+from argparse import Namespace
+from collections.abc import Callable, Collection, Sequence
+
+from dtype_lint.cli import check_with
+from dtype_lint.cli.console import say
+from dtype_lint.engine import Action
+from dtype_lint.journal import on_trial
+from dtype_lint.report.text import plural, relative_path
+from dtype_lint.runner import Filter, Outcome, Runner, has_work
+from dtype_lint.settings import SettingsFinder
+from dtype_lint.writing import WriteError
+
+
+def fix_and_prove(
+    options: Namespace,
+    files: Sequence[str],
+    action: Action,
+    finder: SettingsFinder,
+    runner: Runner,
+    keep: Filter | None,
+) -> tuple[Outcome, bool]:
+    """Return the outcome as the files now stand, and whether verifying them failed."""
+    command, before, failed = options.check_with, None, False
+    if command and has_work(runner.run(files, "check", keep=keep).diagnostics, action):
+        before = check_with.run_command(command, "before the fixes")
+    elif command:
+        say("check: there is nothing to fix, so the command was not run")
+    undone: list[str] = []
+    with on_trial(_report_restored) as journal:
+        outcome = runner.run(files, action, keep=keep, write=True, before_write=journal.note)
+        if options.verify:
+            # With a command still to come, a model that runs proves nothing yet.
+            undone, failed = _verify(outcome, files, finder, None if before else journal.proved.add)
+        if before and (paths := sorted(outcome.rewrites.keys() - undone)):
+            undone += check_with.Bisection(command, journal, paths).run(before)
+    if undone:
+        outcome = outcome._replace(
+            diagnostics=runner.run(files, "check", keep=keep).diagnostics,
+            rewrites={path: each for path, each in outcome.rewrites.items() if path not in undone},
+        )
+    return outcome, failed
+
+
+def _verify(
+    outcome: Outcome,
+    files: Sequence[str],
+    finder: SettingsFinder,
+    on_proved: Callable[[str], None] | None,
+) -> tuple[list[str], bool]:
+    from dtype_lint.verifier.fixcheck import Change, check_fixes
+
+    projects = [finder.for_file(path) for path in outcome.rewrites or files]
+    projects.append(finder.for_folder(os.getcwd()))
+    targets = dict.fromkeys(target for each in projects for target in each.located_targets())
+    dtypes = {dtype for each in projects[:-1] or projects for dtype in each.policy.target_dtypes}
+    changes = [
+        Change(path, rewrite.old, rewrite.new, rewrite.unsafe)
+        for path, rewrite in sorted(outcome.rewrites.items())
+    ]
+    return check_fixes(changes, list(targets), sorted(dtypes, reverse=True), on_proved)
+
+
+def _report_restored(restored: Collection[str], stuck: dict[str, WriteError]) -> None:
+    if restored:
+        names = ", ".join(map(relative_path, restored))
+        say(f"restored {plural(len(restored), 'file')} whose fixes were not proved: {names}")
+    for path, error in stuck.items():
+        say(f"could not restore {relative_path(path)}: {error}")
