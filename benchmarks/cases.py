@@ -8,6 +8,7 @@ cured         share of hazards that pass in both half types after `--fix`
 cured_unsafe  the same after `--fix --unsafe-fixes --select ALL`
 harmed        files where a fix changed float32, or broke a dtype that worked
 unsettled     files that a second identical fix run changes again
+silenced      hazards that raised, and after `--fix` give a wrong answer with nothing reported
 """
 
 import re
@@ -46,6 +47,7 @@ RULES = {
     "half-positions": "MXP402",
     "undone-by-autocast": "MXP403",
 }
+WRONG = ("non-finite", "inaccurate")
 OPT_IN = {"MXP104", "MXP304", "MXP305", "MXP306"}
 CORE = {"MXP101", "MXP102", "MXP103", "MXP201", "MXP202", "MXP203", "MXP301"}
 
@@ -116,6 +118,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         default, everything = codes(cases, scratch), codes(cases, scratch, "--select", "ALL")
+        remaining = lint("--fix", ".", cwd=lay_out(fixable, scratch))
+        still_reported = {Path(finding["path"]).name for finding in remaining}
         safe, unsettled = fix_and_run(fixable, scratch)
         unsafe, more = fix_and_run(fixable, scratch, "--unsafe-fixes", "--select", "ALL")
 
@@ -131,6 +135,12 @@ def main() -> None:
     def left(fixed: dict[Case, dict[str, Output]], exactly: bool) -> set[Case]:
         return set(hazards) - {c for c, o in fixed.items() if intact(c, o, exactly) and works(o)}
 
+    def silenced(case: Case) -> bool:
+        old, new = before[case.path], safe[case]
+        return case.alias not in still_reported and any(
+            isinstance(old[d], str) and verdict(new[d], new["float32"]) in WRONG for d in DTYPES
+        )
+
     problems = {
         "missed": {case for case in hazards if not reported(case)},
         "false alarm": {case for case in cases if not case.rules and default[case.alias]},
@@ -139,6 +149,7 @@ def main() -> None:
         "harmed": {c for c, o in safe.items() if not intact(c, o, True)}
         | {c for c, o in unsafe.items() if not intact(c, o, False)},
         "unsettled": unsettled | more,
+        "silenced": {case for case in safe if silenced(case)},
     }
     for problem, members in problems.items():
         for case in sorted(members, key=lambda member: member.label):
@@ -152,6 +163,7 @@ def main() -> None:
             "cured_unsafe": 1 - len(problems["not cured by --unsafe-fixes"]) / len(hazards),
             "harmed": len(problems["harmed"]),
             "unsettled": len(problems["unsettled"]),
+            "silenced": len(problems["silenced"]),
         },
         options,
     )

@@ -1,8 +1,6 @@
 """The dtype that the analysis infers for a program is the one that the framework computes."""
 
-import multiprocessing
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from framework_dtypes import true_answers
@@ -11,13 +9,6 @@ from seeded import seeded
 from tensor_programs import GRAMMARS, programs
 
 from dtype_lint.analysis import infer_returned_dtype
-
-
-@pytest.fixture
-def worker():
-    """A process for the framework, whose threads would make forking unsafe in later tests."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield pool
 
 
 @pytest.mark.parametrize("framework", GRAMMARS)

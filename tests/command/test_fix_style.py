@@ -1,0 +1,110 @@
+"""Fixes look like what a maintainer would write, and one that misbehaves costs only itself."""
+
+import ast
+
+import pytest
+from scratch import HAZARD, hazards
+
+LONG = """\
+import torch
+
+
+def attend(attention_scores, padding_mask):
+    weights = attention_scores.masked_fill(padding_mask, -1e9)  # hide padding
+    return weights.softmax(-1)
+"""
+BLOCK = """\
+import torch
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.mlp = torch.nn.LayerNorm(4), torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+"""
+ADD = "        x = x + self.mlp(self.norm(x))\n"
+
+
+def widest(text):
+    return max(map(len, text.splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "width"),
+    [
+        ("pyproject.toml", "[tool.ruff]\nline-length = 80", 80),
+        ("pyproject.toml", "[tool.black]", 88),
+        ("ruff.toml", "line-length = 84", 84),
+        (".flake8", "[flake8]\nmax-line-length = 82", 82),
+        ("setup.cfg", "[flake8]", 79),
+    ],
+)
+def test_a_fix_keeps_to_the_projects_line_length(project, name, settings, width):
+    project.write("wide/ruff.toml", "line-length = 200")
+    project.write(name, settings)
+    own_line = f"# {'-' * 150}\n"
+    for path in ("model.py", "wide/model.py"):
+        project.write(path, LONG + own_line)
+    assert project.findings("--fix") == []
+    narrow, wide = (project.read(p).removesuffix(own_line) for p in ("model.py", "wide/model.py"))
+    assert widest(narrow) <= width < widest(wide)
+    assert ast.dump(ast.parse(narrow)) == ast.dump(ast.parse(wide))
+    assert "# hide padding" in narrow
+
+
+def test_with_no_settings_it_keeps_to_the_files_own(project):
+    project.write("model.py", LONG)
+    assert project.findings("--fix") == []
+    assert widest(project.read("model.py")) <= 79
+
+
+def test_a_suppression_stays_on_its_line(project):
+    project.write("model.py", LONG.replace("# hide padding", "# noqa: E501"))
+    project.run("--fix")
+    (line,) = [each for each in project.read("model.py").splitlines() if "noqa" in each]
+    assert "-1e9" in line
+
+
+def test_a_long_stack_gets_its_clamps_and_no_helper(project):
+    project.write("model.py", BLOCK + ADD * 40 + "        return x\n")
+    assert project.findings("--fix") == []
+    text = project.read("model.py")
+    assert (text.count("clamp("), text.count("def ")) == (40, 2)
+
+
+def test_a_float32_stream_gets_no_clamp(project):
+    text = BLOCK + "        x = x.float() + self.mlp(self.norm(x))\n        return x\n"
+    project.write("model.py", text)
+    project.run("--fix", "--select", "MXP301")
+    assert project.read("model.py") == text
+
+
+def test_a_fix_that_does_not_settle_costs_only_itself(project):
+    project.write("model.py", hazards("a", "b"))
+    cure_nothing_in_a = """
+from dtype_lint.edits import Wrap
+from dtype_lint.engine import Engine
+real = Engine.findings
+def findings(*given):
+    found = real(*given)
+    return [
+        f._replace(fix=f.fix._replace(edits=(Wrap(f.fix.edits[0].span, "float(", ")"),)))
+        if f.line == 5 else f for f in found
+    ]
+Engine.findings = findings
+"""
+    done = project.run_after(cure_nothing_in_a, "--fix", "--jobs=1")
+    assert "the fix for MXP202 on line 5 was not applied: it did not settle" in done.stderr
+    assert project.read("model.py").startswith(hazards("a"))
+    assert project.values("line", "--no-cache") == [5]
+
+
+def test_a_fix_does_not_bring_back_an_accepted_finding(project):
+    line = "        return self.mlp(x.masked_fill(x > 0, -1e9) * (x > 0).float())\n"
+    project.write("model.py", BLOCK + line)
+    project.run("--baseline=accepted.json", "--select=MXP101", "--write-baseline")
+    project.write("other.py")
+    assert project.values("code", "--baseline=accepted.json", "--fix") == ["MXP202"]
+    assert project.read("other.py") != HAZARD
