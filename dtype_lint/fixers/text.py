@@ -6,6 +6,11 @@ from collections.abc import Iterable
 from dtype_lint.edits import Span, Splice
 
 Point = tuple[int, int]
+# Such a comment must stay on the line that it is about.
+PRAGMA = re.compile(
+    r"#.*(noqa|nosec|type:|dtype-lint|pylint|pragma|fmt:|\w: ?(ignore|disable))", re.IGNORECASE
+)
+_TOP_LEVEL_HEADER = re.compile(r"((async |def |class |if |for |while |with |try|\)).*):")
 
 
 class Refused(Exception):
@@ -67,8 +72,8 @@ class Text:
 
     def _first_indent(self) -> str:
         for previous, line in zip(self.lines, self.lines[1:], strict=False):
-            opens_block = previous.endswith(":") and not previous[0].isspace()
-            if opens_block and (found := re.match(r"[ \t]+(?=\w)", line)):
+            opens_block = _TOP_LEVEL_HEADER.fullmatch(previous)
+            if opens_block and (found := re.match(r"[ \t]+(?=[\w\"'@])", line)):
                 return found[0]
         return "    "
 

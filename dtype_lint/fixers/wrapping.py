@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dtype_lint.edits import Splice
-from dtype_lint.fixers.text import Text
+from dtype_lint.fixers.text import PRAGMA, Text
 from dtype_lint.sources import SourceError, parse_text
 
 _NARROWEST, _WIDEST = 79, 120
@@ -33,8 +33,6 @@ _AWKWARD = [
         (r"[\w)\]]\[$|\S (and|or|if|else) \S.*\($", 3),
     )
 ]
-# Such a comment must stay on the line that it is about.
-_PRAGMA = re.compile(r"#.*(noqa|type:|dtype-lint|pylint|pragma|fmt:)", re.IGNORECASE)
 
 
 class _Token(NamedTuple):
@@ -56,7 +54,7 @@ def wrap_lines(text: str, tree: ast.Module, lines: Iterable[int], width: int) ->
     source, splices = Text(text), []
     for number in sorted(set(lines)):
         line = source.lines[number - 1]
-        if len(line) > width and not _PRAGMA.search(line):
+        if len(line) > width and not PRAGMA.search(line):
             wrapped = _wrapped(source, tree, number, width)
             if wrapped and max(map(len, wrapped)) < len(line):
                 splices.append(Splice(number, 0, number, len(line), "\n".join(wrapped)))

@@ -303,7 +303,7 @@ class ExpressionReader:
             return self.new(_PYTHON_RESULTS.get((api.name, len(given) > 1), Kind.UNKNOWN), node)
         operands: list[Term] = []
         asked = None
-        has_axis = any(role == "a" for role, _, _ in given)
+        has_axis = any(role == "a" and t.kind in (Kind.INTEGER, Kind.LIST) for role, t, _ in given)
         for role, term, positional in given:
             if role == "d":
                 asked = self._asked(api, term, node) or asked

@@ -3,13 +3,13 @@
 import ast
 import re
 
+from dtype_lint.fixers.text import PRAGMA
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import TF
 from dtype_lint.proofs.points import Point
 from dtype_lint.proofs.terms import Kind, Term
 
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return, ast.Expr)
-_PRAGMA = re.compile(r"#.*(noqa|type:|dtype-lint|pylint|pragma|fmt:)", re.IGNORECASE)
 
 
 def has_own_lines(point: Point) -> bool:
@@ -64,9 +64,7 @@ def can_lift(point: Point) -> bool:
     if not (has_own_lines(point) and isinstance(node, ast.expr)):
         return False
     lines = point.unit.module.lines[node.lineno - 1 : node.end_lineno]
-    if _PRAGMA.search(lines[-1]) or any(
-        re.search(r"#|\\$|\"\"\"|'''", each) for each in lines[:-1]
-    ):
+    if PRAGMA.search(lines[-1]) or any(re.search(r"#|\\$|\"\"\"|'''", each) for each in lines[:-1]):
         return False
     readings = point.unit.reader.readings
     inside = set(ast.walk(node))

@@ -26,7 +26,7 @@ dtype.
 
 Float16 gets a constant that fits, and every other dtype keeps the one that it had. The new one
 leaves room where the mask is added, scaled, or meets `log_softmax`. Safe where the masked tensor's
-dtype can be read on that line.
+dtype can be read on that line. A scale or an offset gets no fix, as its value matters.
 """
 
 import ast
@@ -147,7 +147,19 @@ def _ends(mask: Mask, narrowed: Value) -> tuple[Related, ...]:
     return tuple({(end.path, end.line): end for end in reversed(ends)}.values())[::-1]
 
 
+def _is_a_quantity(mask: Mask) -> bool:
+    """Any huge number will do for a mask. A scale or an offset must keep its value."""
+    entry = mask.entry
+    if entry.op not in ops.ARITHMETIC or mask.softmaxes:
+        return False
+    tensors = [each for each in entry.inputs if each is not mask.constant.value]
+    is_mask = any(masks.is_zero_one(each) for each in tensors) or mask.number < 0
+    return entry.op != ops.MULTIPLY or not is_mask
+
+
 def _bound(rewrite: Rewrite, mask: Mask) -> None:
+    if _is_a_quantity(mask):
+        raise Unfixable
     halve = mask.needs_room or (mask.entry.op == ops.MULTIPLY and not mask.bounds)
     mask_fixes.bound_constant(rewrite, mask, halve)
 

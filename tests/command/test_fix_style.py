@@ -108,3 +108,10 @@ def test_a_fix_does_not_bring_back_an_accepted_finding(project):
     project.write("other.py")
     assert project.values("code", "--baseline=accepted.json", "--fix") == ["MXP202"]
     assert project.read("other.py") != HAZARD
+
+
+def test_new_lines_take_the_files_indentation_and_not_its_docstrings(project):
+    model = (BLOCK + ADD + "        return x\n").replace("    ", "  ")
+    project.write("model.py", '"""A block.\n\nUsage:\n    import it\n"""\n' + model)
+    project.run("--fix")
+    assert "float16:\n      x = x.clamp(" in project.read("model.py")

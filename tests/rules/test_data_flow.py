@@ -482,3 +482,16 @@ def test_bfloat16_project_hears_nothing_of_float16s_range(tmp_path):
     write(tmp_path, {"model.py": text})
     assert reported(tmp_path / "model.py", ["bfloat16"]) == marked(tmp_path / "model.py")
     assert len(reported(tmp_path / "model.py", ["float16"])) == 2
+
+
+def test_a_scale_that_does_not_fit_is_reported_and_keeps_its_value(tmp_path):
+    program = dedent("""
+        import tensorflow as tf
+        class Layer(tf.keras.layers.Layer):
+            def call(self, x, mask):
+                penalty = 1e6 * tf.cast(mask > 0, x.dtype)
+                return tf.tanh(x) * 1e6, x - penalty
+    """)
+    write(tmp_path, {"model.py": program})
+    found = check(tmp_path / "model.py").findings
+    assert [(f.code, f.fix is not None) for f in found] == [("MXP202", True), ("MXP202", False)]
