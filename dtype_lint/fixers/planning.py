@@ -1,13 +1,12 @@
 """Turn fixes into splices. It imports libcst, so a plain lint must not import it."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dtype_lint import edits
 from dtype_lint.edits import Define, Edit, Fix, InsertBefore, Lift, Span, Splice
 from dtype_lint.fixers import expressions, statements
-from dtype_lint.fixers.text import Refused, Text
+from dtype_lint.fixers.text import Refused, Text, on_one_line
 
 _FIXERS: dict[type, Callable[[Any, Text], list[Splice]]] = {
     edits.Wrap: expressions.wrap,
@@ -75,7 +74,7 @@ def _splices(fix_edits: Sequence[Edit], text: Text) -> dict[_Key, list[Splice]]:
             done[type(edit), edit] = _FIXERS[type(edit)](edit, text)
             continue
         inner = {key: done.pop(key) for key in list(done) if _is_inside(key[1], edit.span)}
-        code = _on_one_line(text.edited(edit.span, _in_order(inner)))
+        code = on_one_line(text.edited(edit.span, _in_order(inner)))
         lines = InsertBefore(edit.statement, f"{edit.name} = {code}{edit.then}")
         done[InsertBefore, lines] = statements.insert_before(lines, text)
         (line, column), (end_line, end_column) = text.start(edit.span), text.end(edit.span)
@@ -97,11 +96,6 @@ def _is_inside(edit: Edit, span: Span) -> bool:
     if isinstance(edit, Define | InsertBefore | edits.InsertAfter):
         return False
     return span[:2] <= edit.span[:2] and edit.span[2:] <= span[2:]
-
-
-def _on_one_line(code: str) -> str:
-    code = re.sub(r"(?<=[(\[{])\s*\n\s*|\s*\n\s*(?=[)\]}.])", "", code)
-    return re.sub(r"\s*\n\s*", " ", code)
 
 
 def _in_order(done: dict[_Key, list[Splice]]) -> list[Splice]:

@@ -80,3 +80,9 @@ class Text:
 
 def insertion(point: Point, text: str) -> Splice:
     return Splice(*point, *point, text)
+
+
+def on_one_line(code: str) -> str:
+    """Join code whose lines are held together by brackets."""
+    code = re.sub(r"(?<=[(\[{])\s*\n\s*|\s*\n\s*(?=[)\]}.])", "", code)
+    return re.sub(r"\s*\n\s*", " ", code)

@@ -12,10 +12,10 @@ from functools import cache
 from typing import NamedTuple
 
 from dtype_lint.edits import Splice
-from dtype_lint.fixers.text import PRAGMA, Text
+from dtype_lint.fixers.text import PRAGMA, Text, on_one_line
 from dtype_lint.sources import SourceError, parse_text
 
-_NARROWEST, _WIDEST = 79, 120
+_USUAL_WIDTHS = (79, 80, 88, 100, 120)
 _MOST_TOKENS = 250
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 # A line inside brackets breaks before the loosest of these that it has.
@@ -44,33 +44,55 @@ Tokens = tuple[_Token, ...]
 
 
 def own_width(text: str) -> int:
-    """Return the line length that a file keeps to, going by its widest line of code."""
-    code = (line for line in text.split("\n") if "#" not in line and "://" not in line)
-    return min(max(_NARROWEST, *map(len, code), 0), _WIDEST)
+    """Return the line length that a file keeps to. One line in a hundred may be a stray."""
+    code = sorted(len(line) for line in text.split("\n") if "#" not in line and "://" not in line)
+    kept = code[len(code) - 1 - len(code) // 100] if code else 0
+    usual = next((each for each in _USUAL_WIDTHS if each >= kept), _USUAL_WIDTHS[-1])
+    return max(_USUAL_WIDTHS[0], min(usual, max(code, default=0)))
 
 
 def wrap_lines(text: str, tree: ast.Module, lines: Iterable[int], width: int) -> list[Splice]:
     """Return the splices that bring some lines within a width, where that can be done."""
-    source, splices = Text(text), []
+    source = Text(text)
+    long_lines: dict[ast.stmt, list[int]] = {}
     for number in sorted(set(lines)):
         line = source.lines[number - 1]
-        if len(line) > width and not PRAGMA.search(line):
-            wrapped = _wrapped(source, tree, number, width)
-            if wrapped and max(map(len, wrapped)) < len(line):
-                splices.append(Splice(number, 0, number, len(line), "\n".join(wrapped)))
-    return splices if splices and _means_the_same(source, splices, tree) else []
+        is_long = len(line) > width and not PRAGMA.search(line)
+        if is_long and (statement := _statement_at(tree, number)):
+            long_lines.setdefault(statement, []).append(number)
+    layout, splices = _Layout(width, source.indent_unit()), []
+    for statement, numbers in long_lines.items():
+        splices += _wrap_statement(source, statement, numbers, layout)
+    return sorted(splices)
 
 
-def _means_the_same(source: Text, splices: Sequence[Splice], tree: ast.Module) -> bool:
-    """Compare each broken statement with what it was."""
-    lines = source.lines.copy()
-    for splice in splices:
-        lines[splice.line - 1] = splice.text
-    for statement in filter(None, {_statement_at(tree, splice.line) for splice in splices}):
-        rows = slice(statement.lineno - 1, statement.end_lineno)
-        if _syntax(lines[rows]) != _syntax(source.lines[rows]):
-            return False
-    return True
+def _wrap_statement(
+    source: Text, statement: ast.stmt, numbers: list[int], layout: "_Layout"
+) -> list[Splice]:
+    """Break each long line by itself. Only if that is not enough, lay out the whole statement."""
+    first, last = statement.lineno, statement.end_lineno or 0
+    old = source.lines[first - 1 : last]
+    if old[0][: statement.col_offset].strip():
+        return []
+    broken = {n: _wrapped(old, n - first + 1, layout) or [old[n - first]] for n in numbers}
+    widest = max(len(line) for lines in broken.values() for line in lines)
+    if widest > layout.width and _can_be_joined(statement, old):
+        whole = _wrapped([on_one_line("\n".join(old))], 1, layout)
+        if whole and max(map(len, whole)) < widest and _syntax(whole) == _syntax(old):
+            return [Splice(first, 0, last, len(old[-1]), "\n".join(whole))]
+    new = [line for n in range(first, last + 1) for line in broken.get(n, [old[n - first]])]
+    if _syntax(new) != _syntax(old):
+        return []
+    return [
+        Splice(n, 0, n, len(old[n - first]), "\n".join(lines))
+        for n, lines in broken.items()
+        if max(map(len, lines)) < len(old[n - first])
+    ]
+
+
+def _can_be_joined(statement: ast.stmt, lines: list[str]) -> bool:
+    is_fragile = any(re.search(r"#|\\$|\"\"\"|'''", line) for line in lines)
+    return len(lines) > 1 and not (hasattr(statement, "body") or is_fragile)
 
 
 def _syntax(lines: list[str]) -> str:
@@ -84,18 +106,15 @@ def _syntax(lines: list[str]) -> str:
         return "\n".join(lines)
 
 
-def _wrapped(source: Text, tree: ast.Module, number: int, width: int) -> list[str] | None:
-    statement = _statement_at(tree, number)
-    if statement is None or source.lines[statement.lineno - 1][: statement.col_offset].strip():
-        return None
-    found = _tokens_of_line(source.lines, statement.lineno, number)
+def _wrapped(statement: list[str], row: int, layout: "_Layout") -> list[str] | None:
+    """Break one of a statement's lines, which count from 1."""
+    found, width = _tokens_of_line(statement, row), layout.width
     if found is None:
         return None
     tokens, depth, comment = found
     if any(each.text == ";" for each in tokens) or len(tokens) > _MOST_TOKENS:
         return None
-    is_whole = number == statement.lineno
-    lines = _Layout(width, source.indent_unit()).of(tokens, tokens[0].gap, depth > 0, is_whole)
+    lines = layout.of(tokens, tokens[0].gap, depth > 0, row == 1)
     if comment and len(lines[-1] + comment) > width and len(lines[0] + comment) > width:
         return [tokens[0].gap + comment.strip(), *lines]
     holder = -1 if len(lines[-1] + comment) <= width else 0
@@ -127,12 +146,10 @@ def _last_line(node: ast.stmt | ast.ExceptHandler | ast.match_case) -> int:
     return (node.body[-1] if isinstance(node, ast.match_case) else node).end_lineno or 0
 
 
-def _tokens_of_line(
-    lines: Sequence[str], first: int, number: int
-) -> tuple[Tokens, int, str] | None:
+def _tokens_of_line(lines: Sequence[str], row: int) -> tuple[Tokens, int, str] | None:
     """Return a line's tokens, how many brackets are open before it, and its comment."""
-    line, row = lines[number - 1], number - first + 1
-    feed = iter([each + "\n" for each in lines[first - 1 : number]])
+    line = lines[row - 1]
+    feed = iter([each + "\n" for each in lines[:row]])
     tokens: list[_Token] = []
     depth = done = in_string = 0
     try:
@@ -165,12 +182,12 @@ class _Layout:
     """Tries the ways in which a line can break, and keeps the one that reads best."""
 
     def __init__(self, width: int, unit: str) -> None:
-        self._width, self._unit = width, unit
+        self.width, self._unit = width, unit
         self.of = cache(self._best)
 
     def _best(self, tokens: Tokens, indent: str, bracketed: bool, whole: bool = False) -> list[str]:
         line = indent + tokens[0].text + "".join(gap + text for gap, text in tokens[1:])
-        if len(line) <= self._width:
+        if len(line) <= self.width:
             return [line]
         if bracketed and (parts := _parts(tokens)):
             return [each for part in parts for each in self.of(part, indent, True)]
@@ -178,7 +195,7 @@ class _Layout:
         return min(ways, key=self._cost)
 
     def _cost(self, lines: list[str]) -> tuple[int, int, int]:
-        over = sum(max(len(line) - self._width, 0) for line in lines)
+        over = sum(max(len(line) - self.width, 0) for line in lines)
         awkward = sum(cost for line in lines for pattern, cost in _AWKWARD if pattern.search(line))
         return over, len(lines) + awkward, max(map(len, lines))
 

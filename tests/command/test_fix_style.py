@@ -115,3 +115,19 @@ def test_new_lines_take_the_files_indentation_and_not_its_docstrings(project):
     project.write("model.py", '"""A block.\n\nUsage:\n    import it\n"""\n' + model)
     project.run("--fix")
     assert "float16:\n      x = x.clamp(" in project.read("model.py")
+
+
+def test_a_fix_that_spans_lines_keeps_to_the_length_too(project):
+    text = """\
+import tensorflow as tf
+
+
+def squared_length(dual_quaternion):
+    quaternion_real = tf.convert_to_tensor(dual_quaternion)
+    quaternion_real_norm_squared = tf.norm(
+        tensor=quaternion_real, axis=-1, keepdims=True) ** 2
+    return quaternion_real_norm_squared
+"""
+    project.write("model.py", text)
+    assert project.findings("--fix") == []
+    assert project.read("model.py") != text and widest(project.read("model.py")) <= 79
