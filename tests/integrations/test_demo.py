@@ -24,8 +24,8 @@ def test_fix_with_verify_runs_the_configured_targets_from_any_folder(project):
 def test_an_undone_fix_is_reported_again(project):
     model = (ROOT / "demo" / "model.py").read_text()
     project.write("model.py", model)
-    # This probe breaks as soon as the model no longer calls `.float()`.
-    guard = "\n\nassert 'float' in Classifier.forward.__code__.co_names\n"
+    # This probe breaks as soon as the model calls `.to()`.
+    guard = "\n\nassert 'to' not in Classifier.forward.__code__.co_names\n"
     project.write("probe.py", (ROOT / "demo" / "probe.py").read_text() + guard)
     project.configure('verify.targets = ["probe.py"]')
     assert sorted(project.values("code", "--fix", "--verify", "model.py")) == ["MXP101", "MXP202"]
