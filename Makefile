@@ -27,6 +27,7 @@ lint: $(TEST_SETUP)
 	$(IN_TEST_VENV) ruff check .
 	$(IN_TEST_VENV) ruff format --check .
 	$(IN_TEST_VENV) mypy
+	$(IN_TEST_VENV) lint-imports --no-cache --no-logo
 
 demo: $(DEMO_SETUP)
 	@PATH="$(abspath $(DEMO_VENV))/bin:$$PATH" bash demo/run.sh

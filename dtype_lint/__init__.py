@@ -5,12 +5,12 @@ __all__ = ["verify"]
 
 TYPE_CHECKING = False  # Importing `typing` would cost more than all the rest of this file.
 if TYPE_CHECKING:
-    from dtype_lint.verifier.api import verify
+    from dtype_lint.api import verify
 else:
 
     def __getattr__(name):
         if name != "verify":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from dtype_lint.verifier.api import verify
+        from dtype_lint.api import verify
 
         return verify

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from dtype_lint.catalogue import NOT_CHECKED
-from dtype_lint.errors import UsageError
+from dtype_lint.model.catalogue import NOT_CHECKED
+from dtype_lint.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from dtype_lint.diagnostics import Diagnostic
+    from dtype_lint.model.diagnostics import Diagnostic
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -32,7 +32,7 @@ class Plugin:
             found = project.check(os.path.abspath(self._filename), "".join(self._lines), self._tree)
             reports = [(each.line, each.column - 1, each.code, each.message) for each in found]
         except Exception as error:  # One that escaped would lose every other file's findings.
-            from dtype_lint.failures import explain_failure
+            from dtype_lint.lint.failures import explain_failure
 
             cause = str(error) if isinstance(error, UsageError) else explain_failure(error)
             reports = [(1, 0, NOT_CHECKED, cause)]
@@ -47,9 +47,9 @@ class _Project:
     """What one process keeps from file to file. Its imports wait until there is a file."""
 
     def __init__(self) -> None:
-        from dtype_lint.baseline import BaselineFilter
-        from dtype_lint.engine import Engine
-        from dtype_lint.settings import SettingsFinder
+        from dtype_lint.lint.baseline import BaselineFilter
+        from dtype_lint.lint.engine import Engine
+        from dtype_lint.lint.settings import SettingsFinder
 
         # The imported trees that we keep would make each of flake8's many collections slow.
         young, *older = gc.get_threshold()
@@ -59,8 +59,8 @@ class _Project:
         self._engine = Engine()
 
     def check(self, path: str, text: str, tree: ast.Module) -> "list[Diagnostic]":
-        from dtype_lint.engine import describe
-        from dtype_lint.sources import Source, normalise_line_ends
+        from dtype_lint.lint.engine import describe
+        from dtype_lint.source.python import Source, normalise_line_ends
 
         settings = self._finder.for_file(path)
         if settings.is_excluded(path):

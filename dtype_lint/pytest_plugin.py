@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from dtype_lint.verifier.results import Report
+    from dtype_lint.api import Report
 
 
 @pytest.fixture

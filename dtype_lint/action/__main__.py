@@ -10,15 +10,15 @@ from dtype_lint.action import inputs
 from dtype_lint.action.event import changes_of_event
 from dtype_lint.action.summary import Verification, render_summary
 from dtype_lint.cli.console import prepare_streams, say, write
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.discovery import find_files
-from dtype_lint.errors import UsageError
+from dtype_lint.lint.discovery import find_files
+from dtype_lint.lint.runner import Runner
+from dtype_lint.lint.scope import build_filter
+from dtype_lint.lint.settings import SettingsFinder
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.errors import UsageError
 from dtype_lint.report import github, sarif
 from dtype_lint.report.summary import of_findings
-from dtype_lint.runner import Runner
-from dtype_lint.scope import build_filter
-from dtype_lint.settings import SettingsFinder
-from dtype_lint.writing import WriteError, write_atomically
+from dtype_lint.source.writing import WriteError, write_atomically
 
 _SEVERITY = {"error": 0, "warning": 1, "note": 2}
 

@@ -4,8 +4,8 @@ import json
 import os
 import re
 
-from dtype_lint.changes import Changes, GitError, git
 from dtype_lint.cli.console import say
+from dtype_lint.lint.changes import Changes, GitError, git
 
 _FETCH_SECONDS = 120
 

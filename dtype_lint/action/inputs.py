@@ -3,9 +3,9 @@
 import os
 import shlex
 
-from dtype_lint.errors import UsageError
-from dtype_lint.selection import Choice, parse_selectors
-from dtype_lint.settings import Overrides, parse_dtypes
+from dtype_lint.lint.selection import Selection, parse_selectors
+from dtype_lint.lint.settings import Overrides, parse_dtypes
+from dtype_lint.model.errors import UsageError
 
 
 def text(name: str, default: str = ".") -> str:
@@ -40,7 +40,7 @@ def overrides() -> Overrides:
 
     dtypes = text("target-dtype", "")
     return Overrides(
-        Choice(selectors("select") or None, selectors("extend-select"), selectors("ignore")),
+        Selection(selectors("select") or None, selectors("extend-select"), selectors("ignore")),
         parse_dtypes([dtypes], "the input `target-dtype`") if dtypes else None,
     )
 

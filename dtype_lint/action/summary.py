@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.engine import Rewrite
+from dtype_lint.lint.engine import NewContent
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.phrases import plural, printable
 from dtype_lint.report.diff import unified
 from dtype_lint.report.github import workspace, workspace_path
 from dtype_lint.report.summary import of_rewrites
-from dtype_lint.report.text import location, plural, printable
+from dtype_lint.report.text import location
 
 MAX_BYTES = 1_000_000  # GitHub rejects the whole summary past 1 MiB.
 _MAX_VERIFICATION = 20_000
@@ -26,7 +27,7 @@ class Verification(NamedTuple):
 def render_summary(
     diagnostics: Sequence[Diagnostic],
     changed: Collection[Diagnostic],
-    rewrites: Mapping[str, Rewrite],
+    rewrites: Mapping[str, NewContent],
     verification: Verification | None = None,
 ) -> str:
     """`diagnostics` come most important first, as the last are dropped if space runs out."""
@@ -67,7 +68,7 @@ def _row(diagnostic: Diagnostic, is_changed: bool) -> str:
     return f"<tr><td>{where}</td><td>{rule}</td><td>{_text(diagnostic.message)}</td></tr>\n"
 
 
-def _diff(path: str, rewrite: Rewrite) -> str:
+def _diff(path: str, rewrite: NewContent) -> str:
     patch = unified(path, rewrite.old, rewrite.new, workspace(path)).decode(errors="replace")
     title = f"<details><summary><code>{_text(workspace_path(path))}</code></summary>\n\n"
     return title + _fenced(patch, "diff") + "</details>\n\n"

@@ -41,8 +41,8 @@ from dtype_lint.analysis.values import (
     UNKNOWN,
     Choice,
     Dtype,
+    Finfo,
     Items,
-    Limits,
     Value,
 )
 from dtype_lint.frameworks import ops
@@ -79,7 +79,7 @@ def read(base: Value, node: ast.Attribute, frame: Frame) -> Value:
         return containers.named(base, name) if base.names else NOTHING
     if isinstance(base, Package):
         return names.member(frame.flow, base, name)
-    if isinstance(base, Limits):
+    if isinstance(base, Finfo):
         return dtypes.limit(base.of, name, node, frame.site)
     if isinstance(base, Dtype):
         if name in ("min", "max"):

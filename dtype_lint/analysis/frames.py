@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from dtype_lint.analysis.masks import Mask
     from dtype_lint.analysis.modules import Module, Project
     from dtype_lint.analysis.objects import Class, Instance, Layer
-    from dtype_lint.proofs.units import Proofs
+    from dtype_lint.analysis.proofs.units import Proofs
 
 Scope = dict[str, Value]
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from dtype_lint import sources
 from dtype_lint.frameworks import FUNCTIONS, LAYERS, METHODS, PACKAGES, ops
 from dtype_lint.frameworks.api import KERAS, TF
+from dtype_lint.source import python
 
 # Imported trees are kept up to this much source. A tree takes about 25 times its text.
 KEPT_CHARACTERS = 2_700_000
@@ -283,8 +283,8 @@ class Project:
     @staticmethod
     def _read(path: str) -> Module | None:
         try:
-            text, tree = sources.parse_file(path)
-        except sources.SourceError:
+            text, tree = python.parse_file(path)
+        except python.SourceError:
             return None  # that file gets its own finding when it is checked
         module = Module(path, text, tree)
         module.drop_long_helpers()

@@ -35,8 +35,8 @@ from dtype_lint.analysis.values import (
     WIDE,
     Clash,
     Dtype,
+    Finfo,
     Items,
-    Limits,
     Operand,
     Text,
     Value,
@@ -200,8 +200,8 @@ def _checkpoint(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
 def _finfo(arguments: Arguments, node: ast.expr, frame: Frame) -> Value:
     value = arguments.get(0, "dtype")
     if value is None:
-        return Limits(dtypes.FLOAT32)
-    return Limits(dtypes.as_dtype(value) or dtypes.dtype_of(value if is_tensor(value) else NOTHING))
+        return Finfo(dtypes.FLOAT32)
+    return Finfo(dtypes.as_dtype(value) or dtypes.dtype_of(value if is_tensor(value) else NOTHING))
 
 
 @_handles(

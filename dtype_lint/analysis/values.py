@@ -172,7 +172,7 @@ class Dtype(Object):
         self.evidence = of.evidence if of else ESTABLISHED
 
 
-class Limits(Object):
+class Finfo(Object):
     """What `finfo` returns."""
 
     def __init__(self, of: Dtype) -> None:

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from dtype_lint.errors import UsageError
+from dtype_lint.model.errors import UsageError
 
 # Imported only when used: a plain lint must start quickly, and without any ML framework.
 _COMMANDS = {
-    "verify": "dtype_lint.verifier.command",
-    "repair": "dtype_lint.repair.command",
+    "verify": "dtype_lint.cli.verify",
+    "repair": "dtype_lint.cli.repair",
     "rule": "dtype_lint.cli.rule",
 }
 _INTERRUPTED = 130

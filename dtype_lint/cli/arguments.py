@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dtype_lint import __version__
-from dtype_lint.errors import UsageError, suggestion
+from dtype_lint.lint.selection import Selection, parse_selectors
+from dtype_lint.lint.settings import Overrides, parse_dtypes
+from dtype_lint.model.errors import UsageError, suggestion
 from dtype_lint.report import FORMATS
-from dtype_lint.selection import Choice, parse_selectors
-from dtype_lint.settings import Overrides, parse_dtypes
 
 _USAGE = """\
 dtype-lint [OPTIONS] [PATH ...]
@@ -78,7 +78,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def overrides(options: argparse.Namespace) -> Overrides:
     return Overrides(
-        choice=Choice(
+        choice=Selection(
             None if options.select is None else parse_selectors(options.select, "--select"),
             parse_selectors(options.extend_select or (), "--extend-select"),
             parse_selectors(options.ignore or (), "--ignore"),

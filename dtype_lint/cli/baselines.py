@@ -3,12 +3,12 @@
 import os
 from collections.abc import Collection, Sequence
 
-from dtype_lint.baseline import Baseline
 from dtype_lint.cli.console import say
-from dtype_lint.errors import UsageError
-from dtype_lint.report.text import plural, relative_path
-from dtype_lint.runner import Runner
-from dtype_lint.settings import SettingsFinder
+from dtype_lint.lint.baseline import Baseline
+from dtype_lint.lint.runner import Runner
+from dtype_lint.lint.settings import SettingsFinder
+from dtype_lint.model.errors import UsageError
+from dtype_lint.model.phrases import plural, relative_path
 
 
 def update_baselines(

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dtype_lint.cli.console import say
-from dtype_lint.errors import UsageError
-from dtype_lint.journal import Journal
-from dtype_lint.report.text import plural, relative_path
-from dtype_lint.writing import WriteError
+from dtype_lint.lint.journal import Journal
+from dtype_lint.model.errors import UsageError
+from dtype_lint.model.phrases import plural, relative_path
+from dtype_lint.source.writing import WriteError
 
 _SHOWN_LINES = 15
 _READ_BYTES = 8000
 _GRACE_SECONDS = 3
 
 
-class Verdict(NamedTuple):
+class CommandRun(NamedTuple):
     status: int
     last_lines: list[str]
 
@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
             say(f"    {line}")
 
 
-def run_command(command: str, when: str) -> Verdict:
+def run_command(command: str, when: str) -> CommandRun:
     # Python would take bytecode that it wrote in the same second for the next version of a file.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryFile() as output:
@@ -51,7 +51,7 @@ def run_command(command: str, when: str) -> Verdict:
             raise
         output.seek(max(0, output.seek(0, os.SEEK_END) - _READ_BYTES))
         lines = output.read().decode(errors="replace").rstrip().splitlines()
-    verdict = Verdict(status, lines[-_SHOWN_LINES:])
+    verdict = CommandRun(status, lines[-_SHOWN_LINES:])
     say(f"check: {when}, the command {verdict}")
     return verdict
 
@@ -72,9 +72,9 @@ class Bisection:
 
     def __init__(self, command: str, journal: Journal, paths: Sequence[str]) -> None:
         self._command, self._journal, self._paths = command, journal, paths
-        self._blamed: dict[str, Verdict] = {}
+        self._blamed: dict[str, CommandRun] = {}
 
-    def run(self, before: Verdict) -> list[str]:
+    def run(self, before: CommandRun) -> list[str]:
         """Leave the files that pass fixed, and return the others."""
         after = self._try(self._paths)
         if after.status and before.status:
@@ -90,7 +90,7 @@ class Bisection:
             verdict.show_output()
         return list(self._blamed)
 
-    def _sift(self, suspects: Sequence[str], failure: Verdict) -> None:
+    def _sift(self, suspects: Sequence[str], failure: CommandRun) -> None:
         """`failure` is what the command did with the proved files and all the suspects fixed."""
         if len(suspects) == 1:
             self._blamed[suspects[0]] = failure
@@ -103,7 +103,7 @@ class Bisection:
         if failure.status:
             self._sift(second, failure)
 
-    def _try(self, candidates: Sequence[str]) -> Verdict:
+    def _try(self, candidates: Sequence[str]) -> CommandRun:
         fixed = self._journal.proved | set(candidates)
         self._arrange(fixed)
         part = "" if len(fixed) == len(self._paths) else f"{len(fixed)} of "

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from dtype_lint.report.text import printable
+from dtype_lint.model.phrases import printable
 
 
 def prepare_streams() -> None:

@@ -7,17 +7,18 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from dtype_lint import report
-from dtype_lint.catalogue import NOT_CHECKED
 from dtype_lint.cli import arguments
 from dtype_lint.cli.console import say, write
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.discovery import find_files
-from dtype_lint.engine import Action
+from dtype_lint.lint.discovery import find_files
+from dtype_lint.lint.engine import Action
+from dtype_lint.lint.runner import LintRun, Runner
+from dtype_lint.lint.scope import build_filter
+from dtype_lint.lint.settings import SettingsFinder
+from dtype_lint.model.catalogue import NOT_CHECKED
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.phrases import relative_path
 from dtype_lint.report import summary
-from dtype_lint.report.text import location, relative_path
-from dtype_lint.runner import Outcome, Runner
-from dtype_lint.scope import build_filter
-from dtype_lint.settings import SettingsFinder
+from dtype_lint.report.text import location
 
 
 def main(argv: Sequence[str]) -> int:
@@ -100,7 +101,7 @@ def _print_report(diagnostics: list[Diagnostic], options: Namespace) -> None:
         write(report.render(options.output_format, diagnostics))
 
 
-def _print_diff(outcome: Outcome) -> None:
+def _print_diff(outcome: LintRun) -> None:
     from dtype_lint.report.diff import unified
 
     for path, rewrite in sorted(outcome.rewrites.items()):
@@ -108,7 +109,7 @@ def _print_diff(outcome: Outcome) -> None:
     _say_each([each for each in outcome.diagnostics if each.code == NOT_CHECKED])
 
 
-def _print_source(outcome: Outcome, contents: dict[str, bytes]) -> None:
+def _print_source(outcome: LintRun, contents: dict[str, bytes]) -> None:
     """An editor replaces its buffer with this, so it is printed even if nothing was fixed."""
     for path, data in contents.items():
         write(outcome.rewrites[path].new if path in outcome.rewrites else data)

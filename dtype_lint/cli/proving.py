@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from dtype_lint.cli import check_with
 from dtype_lint.cli.console import say
-from dtype_lint.engine import Action
-from dtype_lint.journal import on_trial
-from dtype_lint.report.text import plural, relative_path
-from dtype_lint.runner import Filter, Outcome, Runner, has_work
-from dtype_lint.settings import SettingsFinder
-from dtype_lint.writing import WriteError
+from dtype_lint.lint.engine import Action
+from dtype_lint.lint.journal import on_trial
+from dtype_lint.lint.runner import Filter, LintRun, Runner, has_work
+from dtype_lint.lint.settings import SettingsFinder
+from dtype_lint.model.phrases import plural, relative_path
+from dtype_lint.source.writing import WriteError
 
 
 def fix_and_prove(
@@ -21,7 +21,7 @@ def fix_and_prove(
     finder: SettingsFinder,
     runner: Runner,
     keep: Filter | None,
-) -> tuple[Outcome, bool]:
+) -> tuple[LintRun, bool]:
     """Return the outcome as the files now stand, and whether verifying them failed."""
     command, before, failed = options.check_with, None, False
     if command and has_work(runner.run(files, "check", keep=keep).diagnostics, action):
@@ -45,19 +45,19 @@ def fix_and_prove(
 
 
 def _verify(
-    outcome: Outcome,
+    outcome: LintRun,
     files: Sequence[str],
     finder: SettingsFinder,
     on_proved: Callable[[str], None] | None,
 ) -> tuple[list[str], bool]:
-    from dtype_lint.verifier.fixcheck import Change, check_fixes
+    from dtype_lint.verifier.fixcheck import FixedSource, check_fixes
 
     projects = [finder.for_file(path) for path in outcome.rewrites or files]
     projects.append(finder.for_folder(os.getcwd()))
     targets = dict.fromkeys(target for each in projects for target in each.located_targets())
     dtypes = {dtype for each in projects[:-1] or projects for dtype in each.policy.target_dtypes}
     changes = [
-        Change(path, rewrite.old, rewrite.new, rewrite.unsafe)
+        FixedSource(path, rewrite.old, rewrite.new, rewrite.unsafe)
         for path, rewrite in sorted(outcome.rewrites.items())
     ]
     return check_fixes(changes, list(targets), sorted(dtypes, reverse=True), on_proved)

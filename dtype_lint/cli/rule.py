@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from dtype_lint.catalogue import RULES
 from dtype_lint.cli.arguments import Parser
 from dtype_lint.cli.console import write
-from dtype_lint.diagnostics import UNUSED_SUPPRESSION
-from dtype_lint.selection import expand, parse_selectors
+from dtype_lint.lint.selection import expand, parse_selectors
+from dtype_lint.model.catalogue import RULES
+from dtype_lint.model.diagnostics import UNUSED_SUPPRESSION
 
 
 def main(argv: Sequence[str]) -> int:

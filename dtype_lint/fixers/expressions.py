@@ -4,8 +4,8 @@ import re
 
 import libcst as cst
 
-from dtype_lint.edits import AddKeyword, DropRight, Prefer, Replace, Span, Splice, Wrap
-from dtype_lint.fixers.text import Refused, Text, insertion
+from dtype_lint.fixers.text import CannotEdit, SourceText, insertion
+from dtype_lint.model.edits import AddKeyword, DropRight, Prefer, Replace, Span, Splice, Wrap
 
 # libcst's parser crashes on very long chains, and its code generator overflows sooner.
 _LONGEST_EXPRESSION = 5000
@@ -20,11 +20,11 @@ def _parse(source: str) -> cst.BaseExpression:
         len(source) > _LONGEST_EXPRESSION
         or len(re.findall(r"[-+*/@.(\[]", source)) > _MOST_OPERATORS
     ):
-        raise Refused
+        raise CannotEdit
     try:
         node = cst.parse_expression(f"({source}\n)")
     except (cst.ParserSyntaxError, RecursionError):
-        raise Refused from None
+        raise CannotEdit from None
     return node.with_changes(lpar=node.lpar[1:], rpar=node.rpar[:-1])
 
 
@@ -32,20 +32,20 @@ def _code(node: cst.CSTNode) -> str:
     return _EMPTY.code_for_node(node)
 
 
-def is_bracketed(text: Text, span: Span) -> bool:
+def is_bracketed(text: SourceText, span: Span) -> bool:
     """Tell whether an expression has brackets of its own on its lines, as opposed to a call's."""
     opens = re.search(r"(^|[^\w)\]\s]|\breturn\s)\s*\($", text.before(span))
     return bool(opens) and text.after(span).startswith(")")
 
 
-def _needs_brackets_here(text: Text, span: Span) -> bool:
+def _needs_brackets_here(text: SourceText, span: Span) -> bool:
     """Tell whether a quotient put in this place would bind differently from an atom."""
     return text.before(span).rstrip().endswith(("*", "/", "@", "%", "-", "~")) or text.after(
         span
     ).lstrip().startswith((".", "**", "[", "(", "@"))
 
 
-def wrap(edit: Wrap, text: Text) -> list[Splice]:
+def wrap(edit: Wrap, text: SourceText) -> list[Splice]:
     span, prefix, suffix = edit
     start, end = text.start(span), text.end(span)
     if prefix.endswith("(") and is_bracketed(text, span):  # A call needs no second pair.
@@ -64,7 +64,7 @@ def wrap(edit: Wrap, text: Text) -> list[Splice]:
     return [insertion(start, prefix)] * bool(prefix) + [insertion(end, suffix)]
 
 
-def prefer(edit: Prefer, text: Text) -> list[Splice]:
+def prefer(edit: Prefer, text: SourceText) -> list[Splice]:
     start, end = text.start(edit.span), text.end(edit.span)
     if edit.is_operand and not is_bracketed(text, edit.span):
         return [insertion(start, f"({edit.text}"), insertion(end, ")")]
@@ -77,27 +77,27 @@ def _binds_tightly(node: cst.BaseExpression) -> bool:
     return isinstance(node, cst.BaseNumber | cst.UnaryOperation)
 
 
-def replace(edit: Replace, text: Text) -> list[Splice]:
+def replace(edit: Replace, text: SourceText) -> list[Splice]:
     new = edit.text
     if "#" in text.source(edit.span) and edit.span.line != edit.span.end_line:
-        raise Refused  # a comment would be lost
+        raise CannotEdit  # a comment would be lost
     if not isinstance(_parse(new), (*_ATOMS, cst.IfExp)) and _needs_brackets_here(text, edit.span):
         new = f"({new})"
     return [Splice(*text.start(edit.span), *text.end(edit.span), new)]
 
 
-def add_keyword(edit: AddKeyword, text: Text) -> list[Splice]:
+def add_keyword(edit: AddKeyword, text: SourceText) -> list[Splice]:
     source = text.source(edit.span)
     call = _parse(source)
     if not isinstance(call, cst.Call) or _code(call) != source:
-        raise Refused
+        raise CannotEdit
     argument = f"{edit.name}={edit.text}"
     line, column = text.end(edit.span)
     if not call.args:
         return [insertion((line, column - 1), argument)]
     last = call.args[-1]
     if isinstance(last.value, cst.GeneratorExp) and not last.value.lpar:
-        raise Refused
+        raise CannotEdit
     # What follows the last argument's value: a comma, comments, white space and the bracket.
     tail = (
         _code(last)[
@@ -121,16 +121,16 @@ def add_keyword(edit: AddKeyword, text: Text) -> list[Splice]:
     return [insertion(point, f", {argument}")]
 
 
-def drop_right(edit: DropRight, text: Text) -> list[Splice]:
+def drop_right(edit: DropRight, text: SourceText) -> list[Splice]:
     source = text.source(edit.span)
     operation = _parse(source)
     if not isinstance(operation, cst.BinaryOperation) or not source.startswith(
         _code(operation.left)
     ):
-        raise Refused
+        raise CannotEdit
     kept = _code(operation.left)
     if "#" in source[len(kept) :]:
-        raise Refused
+        raise CannotEdit
     lines = kept.split("\n")
     line, column = text.start(edit.span)
     start = (line + len(lines) - 1, len(lines[-1]) + (column if len(lines) == 1 else 0))

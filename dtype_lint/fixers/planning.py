@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dtype_lint import edits
-from dtype_lint.edits import Define, Edit, Fix, InsertBefore, Lift, Span, Splice
 from dtype_lint.fixers import expressions, statements
-from dtype_lint.fixers.text import Refused, Text, on_one_line
+from dtype_lint.fixers.text import CannotEdit, SourceText, on_one_line
+from dtype_lint.model import edits
+from dtype_lint.model.edits import Define, Edit, Fix, InsertBefore, Lift, Span, Splice
 
-_FIXERS: dict[type, Callable[[Any, Text], list[Splice]]] = {
+_FIXERS: dict[type, Callable[[Any, SourceText], list[Splice]]] = {
     edits.Wrap: expressions.wrap,
     edits.Prefer: expressions.prefer,
     edits.Replace: expressions.replace,
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 def plan(text: str, fixes: Sequence[Fix]) -> Plan:
     """Take the fixes in turn. One that touches a line of an earlier one waits for the next pass."""
-    source = Text(text)
+    source = SourceText(text)
     done: dict[_Key, list[Splice]] = {}
     made: set[_Key] = set()
     taken: set[int] = set()
@@ -45,7 +45,7 @@ def plan(text: str, fixes: Sequence[Fix]) -> Plan:
             continue
         try:
             done |= _splices(new, source)
-        except Refused:
+        except CannotEdit:
             continue
         made.update((type(edit), edit) for edit in new)
         taken |= lines
@@ -67,7 +67,7 @@ def edited_lines(fix_edits: Sequence[Edit], between: bool = True) -> set[int]:
     return {line for span in spans for line in range(span.line, span.end_line + 1)}
 
 
-def _splices(fix_edits: Sequence[Edit], text: Text) -> dict[_Key, list[Splice]]:
+def _splices(fix_edits: Sequence[Edit], text: SourceText) -> dict[_Key, list[Splice]]:
     done: dict[_Key, list[Splice]] = {}
     for edit in sorted(fix_edits, key=_innermost_lift_first):
         if not isinstance(edit, Lift):

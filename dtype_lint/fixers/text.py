@@ -3,39 +3,35 @@
 import re
 from collections.abc import Iterable
 
-from dtype_lint.edits import Span, Splice
+from dtype_lint.model.edits import Span, Splice
 
-Point = tuple[int, int]
-# Such a comment must stay on the line that it is about.
-PRAGMA = re.compile(
-    r"#.*(noqa|nosec|type:|dtype-lint|pylint|pragma|fmt:|\w: ?(ignore|disable))", re.IGNORECASE
-)
+Position = tuple[int, int]
 _TOP_LEVEL_HEADER = re.compile(r"((async |def |class |if |for |while |with |try|\)).*):")
 
 
-class Refused(Exception):
+class CannotEdit(Exception):
     """The source around an edit is not as the edit needs it."""
 
 
-class Text:
+class SourceText:
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")
         self._indent_unit = ""
 
-    def point(self, line: int, offset: int) -> Point:
+    def point(self, line: int, offset: int) -> Position:
         content = self.lines[line - 1]
         return line, offset if content.isascii() else len(content.encode()[:offset].decode())
 
-    def start(self, span: Span) -> Point:
+    def start(self, span: Span) -> Position:
         return self.point(span.line, span.column)
 
-    def end(self, span: Span) -> Point:
+    def end(self, span: Span) -> Position:
         return self.point(span.end_line, span.end_column)
 
     def source(self, span: Span) -> str:
         return self._between(self.start(span), self.end(span))
 
-    def _between(self, start: Point, end: Point) -> str:
+    def _between(self, start: Position, end: Position) -> str:
         (line, column), (end_line, end_column) = start, end
         lines = self.lines[line - 1 : end_line]
         lines[-1] = lines[-1][:end_column]
@@ -78,7 +74,7 @@ class Text:
         return "    "
 
 
-def insertion(point: Point, text: str) -> Splice:
+def insertion(point: Position, text: str) -> Splice:
     return Splice(*point, *point, text)
 
 

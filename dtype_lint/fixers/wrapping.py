@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from dtype_lint.edits import Splice
-from dtype_lint.fixers.text import PRAGMA, Text, on_one_line
-from dtype_lint.sources import SourceError, parse_text
+from dtype_lint.fixers.text import SourceText, on_one_line
+from dtype_lint.model.edits import PRAGMA, Splice
+from dtype_lint.source.python import SourceError, parse_text
 
 _USUAL_WIDTHS = (79, 80, 88, 100, 120)
 _MOST_TOKENS = 250
@@ -53,7 +53,7 @@ def own_width(text: str) -> int:
 
 def wrap_lines(text: str, tree: ast.Module, lines: Iterable[int], width: int) -> list[Splice]:
     """Return the splices that bring some lines within a width, where that can be done."""
-    source = Text(text)
+    source = SourceText(text)
     long_lines: dict[ast.stmt, list[int]] = {}
     for number in sorted(set(lines)):
         line = source.lines[number - 1]
@@ -67,7 +67,7 @@ def wrap_lines(text: str, tree: ast.Module, lines: Iterable[int], width: int) ->
 
 
 def _wrap_statement(
-    source: Text, statement: ast.stmt, numbers: list[int], layout: "_Layout"
+    source: SourceText, statement: ast.stmt, numbers: list[int], layout: "_Layout"
 ) -> list[Splice]:
     """Break each long line by itself. Only if that is not enough, lay out the whole statement."""
     first, last = statement.lineno, statement.end_lineno or 0

@@ -4,14 +4,14 @@ import ast
 from collections.abc import Iterator
 
 from dtype_lint.repair import rewrites
-from dtype_lint.repair.evidence import Kind
+from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, Statement
 
 _FRAMES, _FALLBACKS = 3, 10
 _CASTS = ("float", "to", "astype", "cast")
-_WIDE = frozenset({Kind.WIDE, Kind.MIXED})
+_WIDE = frozenset({Observation.WIDE, Observation.MIXED})
 
 
 def candidates(facts: Facts, *, widened: bool) -> Iterator[list[Step]]:
@@ -27,8 +27,8 @@ def _at(
 ) -> Iterator[list[Step]]:
     # With no operation left unfinished, it is the assignment that failed, as in `x += y`.
     operands = operation.operands if operation else list(filter(None, [statement.value]))
-    half = facts.last_was(operands, Kind.HALF)
-    wide = facts.last_was(operands, Kind.WIDE) + facts.last_was(operands, Kind.MIXED)
+    half = facts.last_was(operands, Observation.HALF)
+    wide = facts.last_was(operands, Observation.WIDE) + facts.last_was(operands, Observation.MIXED)
     wide = [each for each in wide if not _is_tensor_array(each, operation)]
     narrowed = [s for each in wide for s in rewrites.narrow(facts, each, half)]
     if operation:
@@ -42,13 +42,13 @@ def _at(
     if operation and widening and facts.fits(operation) and not all(map(facts.fits, wide)):
         yield widening + rewrites.narrow(facts, operation, half, back=True)
     # Positions and the like are made or cast in float32 on purpose: narrowing would undo that.
-    makes = any(facts.has(each, Kind.HALF_DTYPE) for each in operands) and not wide
+    makes = any(facts.has(each, Observation.HALF_DTYPE) for each in operands) and not wide
     if makes or any(not facts.fits(each) or _is_upcast(facts, each) for each in wide):
         yield widening
     for promotion in far[:2]:
         yield _undo_promotion(facts, promotion)
     for promotion in promotions:
-        for number in facts.last_was(promotion.operands, Kind.NUMPY_NUMBER):
+        for number in facts.last_was(promotion.operands, Observation.NUMPY_NUMBER):
             yield rewrites.plain_number(facts, number)
     yield narrowed
     for each in wide if wide[1:] else ():
@@ -56,7 +56,9 @@ def _at(
     oversized = rewrites.oversized_numbers(facts, statement)
     for halved in (False, True):
         yield [s for each in oversized for s in rewrites.bound_number(facts, each, halved)]
-    numbers = facts.last_was(operands, Kind.NUMBER) + facts.last_was(operands, Kind.NUMPY_NUMBER)
+    numbers = facts.last_was(operands, Observation.NUMBER) + facts.last_was(
+        operands, Observation.NUMPY_NUMBER
+    )
     for number in numbers if half and not wide else ():
         yield rewrites.narrow(facts, number, half)
     for promotion in promotions[:3]:
@@ -74,7 +76,7 @@ def _is_upcast(facts: Facts, value: Expression) -> bool:
     name = (
         ast.unparse(value.node.func).rpartition(".")[2] if isinstance(value.node, ast.Call) else ""
     )
-    return name in _CASTS and bool(facts.last_was(value.operands, Kind.HALF))
+    return name in _CASTS and bool(facts.last_was(value.operands, Observation.HALF))
 
 
 def _is_tensor_array(operand: Expression, operation: Expression | None) -> bool:
@@ -84,7 +86,7 @@ def _is_tensor_array(operand: Expression, operation: Expression | None) -> bool:
 
 def _is_dtype_argument(facts: Facts, expression: Expression) -> bool:
     users = [each for each in expression.statement.expressions if expression in each.operands]
-    return facts.has(expression, Kind.WIDE_DTYPE) and any(
+    return facts.has(expression, Observation.WIDE_DTYPE) and any(
         isinstance(u.node, ast.Call) for u in users
     )
 
@@ -94,20 +96,20 @@ def _promotions(facts: Facts, wide: list[Expression]) -> list[Expression]:
     found = [
         each
         for each in facts.upstream(wide, _WIDE)
-        if facts.has(each, Kind.WIDE) and facts.computes(each) and _mixes(facts, each)
+        if facts.has(each, Observation.WIDE) and facts.computes(each) and _mixes(facts, each)
     ]
     return sorted(found, key=lambda each: facts.seen(each).first)
 
 
 def _mixes(facts: Facts, operation: Expression) -> bool:
     operands = operation.operands
-    has_half = any(facts.has(each, Kind.HALF, Kind.MIXED) for each in operands)
-    promotes = any(facts.has(each, *_WIDE, Kind.NUMPY_NUMBER) for each in operands)
+    has_half = any(facts.has(each, Observation.HALF, Observation.MIXED) for each in operands)
+    promotes = any(facts.has(each, *_WIDE, Observation.NUMPY_NUMBER) for each in operands)
     return has_half and (promotes or facts.layer(operation) is not None)
 
 
 def _undo_promotion(facts: Facts, promotion: Expression) -> list[Step]:
-    half = [each for each in promotion.operands if facts.has(each, Kind.HALF)]
+    half = [each for each in promotion.operands if facts.has(each, Observation.HALF)]
     wide = [each for each in promotion.operands if each not in half and facts.has(each, *_WIDE)]
     if wide and all(map(facts.fits, wide)):
         return [s for each in wide for s in rewrites.narrow(facts, each, half)]
@@ -116,9 +118,9 @@ def _undo_promotion(facts: Facts, promotion: Expression) -> list[Step]:
 
 def _fallbacks(facts: Facts) -> Iterator[list[Step]]:
     """The clash is in code that may not be changed: narrow the float32 that was made last."""
-    handed_on = list(filter(_is_handed_on, facts.last_was(facts.ran, Kind.WIDE)))
+    handed_on = list(filter(_is_handed_on, facts.last_was(facts.ran, Observation.WIDE)))
     for value in [each for each in handed_on if facts.fits(each)][:_FALLBACKS]:
-        yield rewrites.narrow(facts, value, facts.last_was(value.operands, Kind.HALF))
+        yield rewrites.narrow(facts, value, facts.last_was(value.operands, Observation.HALF))
     returned = [each for each in handed_on if isinstance(each.statement.node, ast.Return)]
     for value in [each for each in returned if not facts.fits(each)][:1]:
         yield rewrites.narrow(facts, value) + rewrites.clamp(facts, value)

@@ -1,11 +1,11 @@
 """Spell a repair's edits so that they act on the half types that fail, and on nothing else."""
 
-from dtype_lint.edits import Define, Edit, Prefer, Replace, Wrap
+from dtype_lint.analysis.proofs.points import is_plain
+from dtype_lint.analysis.proofs.terms import Fact
 from dtype_lint.fixers import imports
 from dtype_lint.fixers.spelling import Around, Speller, needs_brackets
 from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
-from dtype_lint.proofs.points import is_plain
-from dtype_lint.proofs.terms import Fact
+from dtype_lint.model.edits import Define, Edit, Prefer, Replace, Wrap
 from dtype_lint.repair.syntax import Expression
 
 

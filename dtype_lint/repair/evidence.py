@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.results import Result
+from dtype_lint.model.verdicts import Result
+from dtype_lint.runtime.jobs import Variant
 
 HOOK = "__dtype_lint_saw__"  # The builtin that instrumented code passes its values through.
 
 
-class Kind(Enum):
+class Observation(Enum):
     HALF = auto()
     WIDE = auto()  # A float32 or float64 tensor.
     MIXED = auto()  # A list or tuple of both.
@@ -35,8 +35,8 @@ class LayerFacts(NamedTuple):
 class Seen:
     """One expression, over all the times that it ran. Times count observations."""
 
-    kind: Kind = Kind.OTHER  # As it last was.
-    kinds: set[Kind] = field(default_factory=set)
+    kind: Observation = Observation.OTHER  # As it last was.
+    kinds: set[Observation] = field(default_factory=set)
     first: int = 0
     last: int = 0
     framework: str = ""
@@ -49,7 +49,7 @@ class Seen:
 
 
 @dataclass
-class Scope:
+class Surroundings:
     """One statement: the sources of the half dtype that it could always use, oldest first."""
 
     dtypes: list[str]
@@ -59,7 +59,7 @@ class Scope:
 @dataclass
 class Evidence:
     seen: dict[int, Seen] = field(default_factory=dict)
-    scopes: dict[int, Scope] = field(default_factory=dict)
+    scopes: dict[int, Surroundings] = field(default_factory=dict)
     clock: int = 0
 
 

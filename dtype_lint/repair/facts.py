@@ -5,30 +5,32 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from dtype_lint.proofs.terms import Fact
-from dtype_lint.repair.evidence import Evidence, Kind, LayerFacts, Seen
+from dtype_lint.analysis.proofs.terms import Fact
+from dtype_lint.model.verdicts import LARGEST, Result, SourceLine
+from dtype_lint.repair.evidence import Evidence, LayerFacts, Observation, Seen
 from dtype_lint.repair.syntax import Expression, Program, Statement
-from dtype_lint.verifier.results import LARGEST, Frame, Result
 
 _UNSEEN = Seen()
-_TENSORS = frozenset({Kind.HALF, Kind.WIDE})
+_TENSORS = frozenset({Observation.HALF, Observation.WIDE})
 
 
 @dataclass
 class Facts:
     program: Program
     result: Result
-    frames: tuple[Frame, ...]  # Of the origin, innermost first, as lines of the original files.
+    frames: tuple[
+        SourceLine, ...
+    ]  # Of the origin, innermost first, as lines of the original files.
     evidence: Evidence
     float32: Evidence
 
     def seen(self, expression: Expression) -> Seen:
         return self.evidence.seen.get(expression.number, _UNSEEN)
 
-    def has(self, expression: Expression, *kinds: Kind) -> bool:
+    def has(self, expression: Expression, *kinds: Observation) -> bool:
         return not self.seen(expression).kinds.isdisjoint(kinds)
 
-    def last_was(self, expressions: Iterable[Expression], kind: Kind) -> list[Expression]:
+    def last_was(self, expressions: Iterable[Expression], kind: Observation) -> list[Expression]:
         return [each for each in expressions if self.seen(each).kind is kind]
 
     def layer(self, call: Expression) -> LayerFacts | None:
@@ -38,7 +40,7 @@ class Facts:
         return self.float32.seen.get(expression.number, _UNSEEN).peak
 
     def is_real_in_float32(self, expression: Expression) -> bool:
-        return self.float32.seen.get(expression.number, _UNSEEN).kinds == {Kind.WIDE}
+        return self.float32.seen.get(expression.number, _UNSEEN).kinds == {Observation.WIDE}
 
     @property
     def limit(self) -> float:
@@ -88,7 +90,7 @@ class Facts:
         plain = [
             f"{each.text}.dtype"
             for each in partners
-            if isinstance(each.node, ast.Name) and self.seen(each).kinds == {Kind.HALF}
+            if isinstance(each.node, ast.Name) and self.seen(each).kinds == {Observation.HALF}
         ]
         preferred = [each for each in (*own, "self.compute_dtype", "self.dtype") if each in known]
         local = [each for each in reversed(known) if not each.startswith("self.")]
@@ -103,7 +105,10 @@ class Facts:
         )
 
     def upstream(
-        self, starts: Iterable[Expression], kinds: frozenset[Kind] = _TENSORS, most: int = 200
+        self,
+        starts: Iterable[Expression],
+        kinds: frozenset[Observation] = _TENSORS,
+        most: int = 200,
     ) -> list[Expression]:
         """Return the expressions whose values flow into `starts`, the nearest first."""
         found = list(dict.fromkeys(starts))
@@ -143,8 +148,11 @@ class Facts:
         return [
             each
             for each in sorted(self.ran, key=lambda each: self.seen(each).first)
-            if self.has(each, Kind.HALF) and self.computes(each) and not self.fits(each)
-            if all(self.fits(operand) or self.has(operand, Kind.WIDE) for operand in each.operands)
+            if self.has(each, Observation.HALF) and self.computes(each) and not self.fits(each)
+            if all(
+                self.fits(operand) or self.has(operand, Observation.WIDE)
+                for operand in each.operands
+            )
         ]
 
     def departing(self, most: int) -> list[Statement]:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.repair.evidence import HOOK, Evidence, Kind, LayerFacts, Scope, Seen
-from dtype_lint.verifier.worker import arrays
-from dtype_lint.verifier.worker.arrays import HALVES, Array, dtype_name
-from dtype_lint.verifier.worker.layers import module_types
+from dtype_lint.repair.evidence import HOOK, Evidence, LayerFacts, Observation, Seen, Surroundings
+from dtype_lint.runtime import arrays
+from dtype_lint.runtime.arrays import HALVES, Array, dtype_name
+from dtype_lint.runtime.layers import module_types
 
 Samples = dict[tuple[int, int], tuple[tuple[int, ...], Array]]  # By expression and occurrence.
 
@@ -62,16 +62,16 @@ class Observer:
         self._previous = statement, expression
         seen.kind = _kind(value)
         seen.kinds.add(seen.kind)
-        if seen.kind in (Kind.HALF, Kind.WIDE):
+        if seen.kind in (Observation.HALF, Observation.WIDE):
             seen.framework = _framework(value)
             self._note_producer(expression, seen, value)
             if self._measure:
                 self._note_values(expression, seen, value)
-        elif seen.kind in (Kind.NUMBER, Kind.NUMPY_NUMBER):
+        elif seen.kind in (Observation.NUMBER, Observation.NUMPY_NUMBER):
             seen.number = float(
                 max(seen.number, value, key=abs) if abs(value) != 0 else seen.number
             )
-        elif seen.kind is Kind.LAYER:
+        elif seen.kind is Observation.LAYER:
             made_by = self._constructors.setdefault(id(value), (value, expression))[1]
             seen.layer = _layer_facts(value, made_by)
         elif type(value) in (list, tuple):
@@ -120,7 +120,7 @@ class Observer:
         if frame is None or frame.f_code.co_name.startswith("<"):
             return
         found = list(_half_dtypes(frame.f_locals))
-        scope = self.evidence.scopes.setdefault(statement, Scope(found))
+        scope = self.evidence.scopes.setdefault(statement, Surroundings(found))
         scope.dtypes = [each for each in scope.dtypes if each in found]
         if torch := sys.modules.get("torch"):
             scope.autocast |= any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
@@ -135,25 +135,43 @@ class Observer:
         return frame
 
 
-def _kind(value: Any) -> Kind:
+def _kind(value: Any) -> Observation:
     if isinstance(value, np.floating):
-        return Kind.OTHER if value.dtype.name in HALVES else Kind.NUMPY_NUMBER
+        return Observation.OTHER if value.dtype.name in HALVES else Observation.NUMPY_NUMBER
     if type(value) in (int, float):
-        return Kind.NUMBER if isinstance(value, float) or abs(value) < 2**63 else Kind.OTHER
+        return (
+            Observation.NUMBER
+            if isinstance(value, float) or abs(value) < 2**63
+            else Observation.OTHER
+        )
     if type(value) in (list, tuple):
         kinds = {_kind(item) for item in value[:16] if arrays.is_float(item)}
-        return Kind.MIXED if kinds >= {Kind.HALF, Kind.WIDE} else Kind.OTHER
+        return (
+            Observation.MIXED
+            if kinds >= {Observation.HALF, Observation.WIDE}
+            else Observation.OTHER
+        )
     if isinstance(value, module_types()):
-        return Kind.LAYER
+        return Observation.LAYER
     if arrays.is_tensor(value):
         name = _computing_dtype(value)
-        return Kind.HALF if name in HALVES else Kind.WIDE if name in _WIDE else Kind.OTHER
+        return (
+            Observation.HALF
+            if name in HALVES
+            else Observation.WIDE
+            if name in _WIDE
+            else Observation.OTHER
+        )
     if isinstance(value, str | type | np.dtype) or "dtype" in type(value).__name__.lower():
         name = dtype_name(value)
         return (
-            Kind.HALF_DTYPE if name in HALVES else Kind.WIDE_DTYPE if name in _WIDE else Kind.OTHER
+            Observation.HALF_DTYPE
+            if name in HALVES
+            else Observation.WIDE_DTYPE
+            if name in _WIDE
+            else Observation.OTHER
         )
-    return Kind.OTHER
+    return Observation.OTHER
 
 
 def _computing_dtype(tensor: Any) -> str:
@@ -182,11 +200,11 @@ def _half_dtypes(names: Mapping[str, Any]) -> Iterator[str]:
     """Yield source text for each way in which these locals give the half dtype."""
     for name, value in list(names.items()):
         kind = _kind(value)
-        if kind is Kind.HALF and dtype_name(value.dtype) in HALVES:
+        if kind is Observation.HALF and dtype_name(value.dtype) in HALVES:
             yield f"{name}.dtype"
-        elif kind is Kind.HALF_DTYPE:
+        elif kind is Observation.HALF_DTYPE:
             yield name
-        elif kind is Kind.LAYER:
+        elif kind is Observation.LAYER:
             yield from (f"{name}.{each}" for each in _half_attributes(value))
 
 
@@ -195,10 +213,10 @@ def _half_attributes(layer: Any) -> Iterator[str]:
     if "_parameters" in own and not hasattr(type(layer), "compute_dtype"):
         for prefix, module in [("", layer), *((f"{n}.", m) for n, m in layer.named_children())]:
             for name, weight in module._parameters.items():
-                if not prefix[:1].isdigit() and _kind(weight) is Kind.HALF:
+                if not prefix[:1].isdigit() and _kind(weight) is Observation.HALF:
                     yield f"{prefix}{name}.dtype"
                     break
         return
     name = "compute_dtype" if hasattr(type(layer), "compute_dtype") else "dtype"
-    if _kind(getattr(layer, name, None)) is Kind.HALF_DTYPE:
+    if _kind(getattr(layer, name, None)) is Observation.HALF_DTYPE:
         yield name

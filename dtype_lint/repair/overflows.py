@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.repair import rewrites, sublayers
-from dtype_lint.repair.evidence import Kind
+from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, Statement
@@ -51,13 +51,17 @@ def _constants(facts: Facts, statements: list[Statement]) -> Iterator[list[Step]
 
 
 def _in(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
-    operations = [e for e in statement.expressions if facts.has(e, Kind.HALF) and facts.computes(e)]
+    operations = [
+        e for e in statement.expressions if facts.has(e, Observation.HALF) and facts.computes(e)
+    ]
     layers = [each for each in statement.expressions if facts.layer(each)]
     for call in layers:  # A Keras layer narrows a float32 input, however large.
-        if any(facts.has(each, Kind.WIDE) and not facts.fits(each) for each in call.operands):
+        if any(
+            facts.has(each, Observation.WIDE) and not facts.fits(each) for each in call.operands
+        ):
             yield _make_room(facts, call)
     widened, value = rewrites.widen_statement(facts, statement), statement.value
-    if widened and value and facts.has(value, Kind.HALF) and facts.fits(value):
+    if widened and value and facts.has(value, Observation.HALF) and facts.fits(value):
         yield widened + rewrites.narrow(facts, value, back=True)
     yield widened
     # In a Keras functional model, the values are symbolic when the statement runs.

@@ -11,7 +11,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from dtype_lint.edits import (
+from dtype_lint.fixers import wrapping
+from dtype_lint.fixers.planning import plan
+from dtype_lint.lint.line_length import configured_line_length
+from dtype_lint.model.edits import (
     Define,
     Edit,
     Enclose,
@@ -25,12 +28,9 @@ from dtype_lint.edits import (
     Splice,
     Wrap,
 )
-from dtype_lint.fixers import wrapping
-from dtype_lint.fixers.planning import plan
-from dtype_lint.line_length import configured_line_length
 from dtype_lint.repair.evidence import HOOK
 from dtype_lint.repair.syntax import File, span_of
-from dtype_lint.sources import Source, SourceError
+from dtype_lint.source.python import Source, SourceError
 
 _Key = tuple[bool, int, int]
 _OF_STATEMENTS = (Enclose, InsertAfter, InsertBefore, Remove)

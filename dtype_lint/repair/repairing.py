@@ -7,22 +7,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from dtype_lint.frameworks.api import HALF_TYPES
-from dtype_lint.loading import load_source
+from dtype_lint.model.phrases import percent, shown
+from dtype_lint.model.targets import Options, Target
+from dtype_lint.model.verdicts import Result
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.search import Search
 from dtype_lint.repair.syntax import Program
 from dtype_lint.repair.trials import Bench, OutOfTime, Steps
-from dtype_lint.sources import Source, SourceError
-from dtype_lint.verifier.jobs import Change, Variant
-from dtype_lint.verifier.options import Options, Target
-from dtype_lint.verifier.places import shown
-from dtype_lint.verifier.processes import Workers
-from dtype_lint.verifier.results import Result, percent
+from dtype_lint.runtime.jobs import Float32Change, Variant
+from dtype_lint.runtime.processes import Workers
+from dtype_lint.source.loading import load_source
+from dtype_lint.source.python import Source, SourceError
 from dtype_lint.verifier.running import Progress
 
 
 @dataclass(frozen=True)
-class Limits:
+class Budget:
     seconds: float = 900.0
     float32_share: float = 0.5
 
@@ -36,7 +36,7 @@ class Repair:
     after: list[Result] = field(default_factory=list)
     steps: Steps = ()
     files: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
-    float32_change: Change | None = None
+    float32_change: Float32Change | None = None
     float32_share: float | None = None  # Of the matmul work, after the patch...
     moved_share: float | None = None  # ...and how much of that the patch moved there.
     attempts: list[tuple[Sequence[Step], str]] = field(default_factory=list)
@@ -58,7 +58,7 @@ def find_repair(
     target: Target,
     roots: Sequence[str],
     options: Options,
-    limits: Limits,
+    limits: Budget,
     progress: Progress,
     *,
     profile: bool = False,
@@ -79,7 +79,7 @@ def find_repair(
 
 
 class _Repairer:
-    def __init__(self, bench: Bench, repair: Repair, limits: Limits) -> None:
+    def __init__(self, bench: Bench, repair: Repair, limits: Budget) -> None:
         self._bench, self._repair, self._limits = bench, repair, limits
         self._must_pass = {_variant(each) for each in repair.before if each.verdict == "pass"}
         self._share_before: dict[Variant, float] = {}

@@ -4,15 +4,23 @@ import ast
 from collections.abc import Iterable
 from copy import deepcopy
 
-from dtype_lint.edits import AddKeyword, Edit, Enclose, InsertAfter, InsertBefore, Replace, Wrap
 from dtype_lint.fixers.spelling import when
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16, KERAS, TF
+from dtype_lint.model.edits import (
+    AddKeyword,
+    Edit,
+    Enclose,
+    InsertAfter,
+    InsertBefore,
+    Replace,
+    Wrap,
+)
+from dtype_lint.model.phrases import magnitude
 from dtype_lint.repair.dialects import Dialect
-from dtype_lint.repair.evidence import Kind
+from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, Statement, span_of
-from dtype_lint.verifier.results import magnitude
 
 _PRODUCTS = ("matmul", "bmm", "einsum", "dot", "mm")
 _LONGEST_QUOTE = 48
@@ -52,9 +60,9 @@ def narrow(
         return []
     dialect, seen = dialect_of(facts, value), facts.seen(value)
     edit: Edit
-    if seen.kind is Kind.MIXED:
+    if seen.kind is Observation.MIXED:
         edit = Wrap(value.span, f"[{dialect.speller.cast(dtype)('part')} for part in ", "]")
-    elif seen.kind in (Kind.NUMBER, Kind.NUMPY_NUMBER) or seen.framework == "numpy":
+    elif seen.kind in (Observation.NUMBER, Observation.NUMPY_NUMBER) or seen.framework == "numpy":
         edit = dialect.narrow(value, dtype, dialect.speller.number_as(dtype))
     else:
         edit = dialect.narrow(value, dtype, dialect.speller.cast(dtype))
@@ -89,13 +97,17 @@ def keep_wide(facts: Facts, dtype_argument: Expression) -> list[Step]:
 
 
 def half_dtype_arguments(facts: Facts, statement: Statement) -> list[Expression]:
-    calls = [each for each in statement.expressions if facts.has(each, Kind.HALF)]
-    return [o for call in calls for o in call.operands if facts.has(o, Kind.HALF_DTYPE)]
+    calls = [each for each in statement.expressions if facts.has(each, Observation.HALF)]
+    return [o for call in calls for o in call.operands if facts.has(o, Observation.HALF_DTYPE)]
 
 
 def oversized_numbers(facts: Facts, statement: Statement) -> list[Expression]:
     """Return the whole constants, such as `-1e9` and not its `1e9`, that half cannot hold."""
-    numbers = [e for e in statement.expressions if facts.has(e, Kind.NUMBER, Kind.NUMPY_NUMBER)]
+    numbers = [
+        e
+        for e in statement.expressions
+        if facts.has(e, Observation.NUMBER, Observation.NUMPY_NUMBER)
+    ]
     parts = {node for each in numbers for node in ast.walk(each.node) if node is not each.node}
     large = [each for each in numbers if abs(facts.seen(each).number) >= facts.limit * 0.75]
     return [each for each in large if each.node not in parts]
@@ -124,7 +136,7 @@ def bound_number(facts: Facts, number: Expression, halved: bool) -> list[Step]:
 
 
 def clamp(facts: Facts, value: Expression) -> list[Step]:
-    dtype = facts.half_dtype(value.statement, facts.last_was(value.operands, Kind.HALF))
+    dtype = facts.half_dtype(value.statement, facts.last_was(value.operands, Observation.HALF))
     if dtype is None:
         return []
     dialect = dialect_of(facts, value)
@@ -143,7 +155,9 @@ def scale_first(facts: Facts, scaled: Expression) -> list[Step]:
         product = scaled.file.by_node.get(product_node)
         if product is None or not _is_product(product_node):
             continue
-        factors = [each for each in product.operands if facts.has(each, Kind.HALF, Kind.WIDE)]
+        factors = [
+            each for each in product.operands if facts.has(each, Observation.HALF, Observation.WIDE)
+        ]
         if not factors:
             continue
         text = _Scaled(factors[0].node, node.op, scale).rewrite(product_node)
@@ -190,7 +204,9 @@ def widen_operand(facts: Facts, operand: Expression, user: Expression) -> list[S
 def without_autocast(facts: Facts, statement: Statement) -> list[Step]:
     """Stop autocast from narrowing a product of float32 operands."""
     for product in statement.expressions:
-        narrowed = facts.has(product, Kind.HALF) and facts.last_was(product.operands, Kind.WIDE)
+        narrowed = facts.has(product, Observation.HALF) and facts.last_was(
+            product.operands, Observation.WIDE
+        )
         dialect = dialect_of(facts, product) if narrowed else None
         if dialect and (edits := _autocast_off(facts, dialect, product)):
             sentence = f"Turn autocast off round {quote(product)}, which must stay in float32."
@@ -209,7 +225,7 @@ def _autocast_off(facts: Facts, dialect: Dialect, user: Expression) -> list[Edit
 
 def unrounded_buffer(facts: Facts, read: Expression) -> list[Step]:
     """Read a float32 copy of a torch buffer, since `module.to(half)` rounds the buffer itself."""
-    if not isinstance(read.node, ast.Attribute) or not facts.has(read, Kind.HALF):
+    if not isinstance(read.node, ast.Attribute) or not facts.has(read, Observation.HALF):
         return []
     name, file = read.node.attr, read.file
     for made in file.statements:
@@ -240,9 +256,9 @@ def widen_operation(facts: Facts, operation: Expression) -> list[Step]:
         return widen_layer(facts, operation, layer)
     steps = []
     for operand in operation.operands:
-        if facts.has(operand, Kind.HALF):
+        if facts.has(operand, Observation.HALF):
             steps += widen_operand(facts, operand, operation)
-        elif facts.has(operand, Kind.HALF_DTYPE):
+        elif facts.has(operand, Observation.HALF_DTYPE):
             steps += keep_wide(facts, operand)
     return steps
 
@@ -254,12 +270,14 @@ def widen_statement(facts: Facts, statement: Statement) -> list[Step]:
 
     def visit(expression: Expression, whole: Expression) -> None:
         layer = facts.layer(expression)
-        tensors = [o for o in expression.operands if facts.has(o, Kind.HALF, Kind.WIDE)]
-        dtypes = [o for o in expression.operands if facts.has(o, Kind.HALF_DTYPE)]
+        tensors = [
+            o for o in expression.operands if facts.has(o, Observation.HALF, Observation.WIDE)
+        ]
+        dtypes = [o for o in expression.operands if facts.has(o, Observation.HALF_DTYPE)]
         if not isinstance(expression.node, ast.Call | ast.BinOp | ast.UnaryOp | ast.IfExp):
             tensors = []
         if (layer and layer.has_weights) or not (tensors or dtypes):
-            if facts.has(expression, Kind.HALF) and expression is not whole:
+            if facts.has(expression, Observation.HALF) and expression is not whole:
                 steps.extend(widen_operand(facts, expression, whole))
             return
         for each in dtypes:

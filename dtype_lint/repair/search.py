@@ -5,14 +5,15 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from dtype_lint.model.phrases import percent
+from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.repair import clashes, overflows, rewrites
-from dtype_lint.repair.evidence import Kind
+from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.trials import Bench, Steps, Trial
-from dtype_lint.verifier.jobs import Variant
+from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.linking import Linker
-from dtype_lint.verifier.results import Frame, percent
 
 _RANKS = {"raises": 0, "non-finite": 1, "inaccurate": 2, "pass": 3}
 _SWEEP = 6  # Candidates tried on wrong values before the best of them is followed.
@@ -26,7 +27,7 @@ _REAL_GAIN = 0.8  # An error has improved when it falls to this share.
 class _State:
     trial: Trial
     candidates: Iterator[Steps]
-    origins: frozenset[tuple[Frame, ...]]  # Of this failure and those before it.
+    origins: frozenset[tuple[SourceLine, ...]]  # Of this failure and those before it.
     depth: int
 
 
@@ -88,7 +89,10 @@ class Search:
             general = clashes.candidates(facts, widened=widened)
         else:
             suspects = overflows.suspects(facts)[:2]
-            places = [*facts.frames[:1], *(Frame(s.file.path, s.node.lineno) for s in suspects)]
+            places = [
+                *facts.frames[:1],
+                *(SourceLine(s.file.path, s.node.lineno) for s in suspects),
+            ]
             static, general = self._static_fixes(facts, places), overflows.candidates(facts)
         for steps in itertools.chain(() if widened else static, general):
             done = {step.edits for step in trial.steps}
@@ -98,7 +102,7 @@ class Search:
                 self._tried.add(key)
                 yield new
 
-    def _static_fixes(self, facts: Facts, places: list[Frame]) -> Iterator[list[Step]]:
+    def _static_fixes(self, facts: Facts, places: list[SourceLine]) -> Iterator[list[Step]]:
         for place in dict.fromkeys(places):
             for finding in self._linker.concerning(place, facts.program.files, self.variant.dtype):
                 if fix := finding.fix:
@@ -156,8 +160,8 @@ class Search:
             node, facts = value.statement.node, trial.facts
             if not isinstance(node, ast.Return) or node.value is None:
                 continue
-            was_half = root.facts.seen(value).kinds == {Kind.HALF}
-            now_wide = facts.has(value, Kind.WIDE) and facts.fits(value)
+            was_half = root.facts.seen(value).kinds == {Observation.HALF}
+            now_wide = facts.has(value, Observation.WIDE) and facts.fits(value)
             if value in value.file.among([node.value]) and was_half and now_wide:
                 new = rewrites.narrow(facts, value, back=True)
                 trial = (self._passing((*trial.steps, *new)) if new else None) or trial

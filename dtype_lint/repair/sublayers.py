@@ -2,8 +2,8 @@
 
 import ast
 
-from dtype_lint.edits import AddKeyword, Define, Edit, Wrap
 from dtype_lint.frameworks.api import BOTH, HALF_TYPES, JAX, KERAS
+from dtype_lint.model.edits import AddKeyword, Define, Edit, Wrap
 from dtype_lint.repair import rewrites
 from dtype_lint.repair.dialects import Dialect
 from dtype_lint.repair.evidence import LayerFacts

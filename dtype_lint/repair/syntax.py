@@ -7,13 +7,13 @@ from functools import cached_property
 
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.modules import Module, Project
-from dtype_lint.edits import Span
+from dtype_lint.analysis.proofs.terms import Fact
+from dtype_lint.analysis.proofs.units import proofs_of
 from dtype_lint.frameworks.api import BOTH
-from dtype_lint.proofs.terms import Fact
-from dtype_lint.proofs.units import proofs_of
-from dtype_lint.sources import Source
+from dtype_lint.model.edits import Span
+from dtype_lint.source.python import Source
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionDefinition = ast.FunctionDef | ast.AsyncFunctionDef
 _WATCHED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp, ast.IfExp)
 _CLOSED = (ast.JoinedStr, ast.Await, ast.Yield, ast.YieldFrom, ast.pattern, ast.arguments)
 # These look at their caller's frame or at their own spelling, so they cannot pass through a hook.
@@ -31,7 +31,7 @@ class Statement:
     number: int
     file: "File"
     node: ast.stmt
-    function: Function
+    function: FunctionDefinition
     top_line: int  # Where the top-level definition that holds it begins.
     expressions: list["Expression"] = field(default_factory=list)  # Operands before their users.
 
@@ -145,8 +145,8 @@ class File:
         self.next_number += 1
         return self.next_number - 1
 
-    def _add(self, node: ast.AST, function: Function | None, top_line: int) -> None:
-        if isinstance(node, Function):
+    def _add(self, node: ast.AST, function: FunctionDefinition | None, top_line: int) -> None:
+        if isinstance(node, FunctionDefinition):
             if any(ast.unparse(each).endswith(_COMPILED) for each in node.decorator_list):
                 return  # Its source is compiled by something other than Python.
             function = node

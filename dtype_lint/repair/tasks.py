@@ -8,11 +8,11 @@ from typing import Any
 
 from dtype_lint.repair.evidence import Evidence, Observed, Request
 from dtype_lint.repair.observer import Observer
-from dtype_lint.verifier.jobs import Job, Stage, Variant
+from dtype_lint.runtime.arrays import HALVES
+from dtype_lint.runtime.jobs import Job, Stage, Variant
+from dtype_lint.runtime.recording import Recorder
 from dtype_lint.verifier.worker import blame
-from dtype_lint.verifier.worker.arrays import HALVES
 from dtype_lint.verifier.worker.comparison import collect, float32_change
-from dtype_lint.verifier.worker.recording import Recorder
 from dtype_lint.verifier.worker.subjects.base import FLOAT32, Check
 from dtype_lint.verifier.worker.verification import Send, Session, open_session
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dtype_lint.repair.evidence import Evidence, Kind, Observed, Request
+from dtype_lint.model.targets import DTYPES, MODES, Options, Target
+from dtype_lint.model.verdicts import Result, SourceLine
+from dtype_lint.repair.evidence import Evidence, Observation, Observed, Request
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Conflict, Edited, Patcher, Step
 from dtype_lint.repair.syntax import Program
-from dtype_lint.verifier.jobs import Job, Variant
-from dtype_lint.verifier.options import DTYPES, MODES, Options, Target
-from dtype_lint.verifier.processes import Workers
-from dtype_lint.verifier.results import Frame, Result
+from dtype_lint.runtime.jobs import Job, Variant
+from dtype_lint.runtime.processes import Workers
 from dtype_lint.verifier.running import Progress, Run, labelled, run_job
 
 Steps = tuple[Step, ...]
@@ -67,7 +67,11 @@ class Bench:
         evidence = run.value if isinstance(run.value, Evidence) else Evidence()
         self._studies[check] = evidence
         known = self.program.expressions
-        busy = [n for n, seen in evidence.seen.items() if seen.kinds & {Kind.WIDE, Kind.LAYER}]
+        busy = [
+            n
+            for n, seen in evidence.seen.items()
+            if seen.kinds & {Observation.WIDE, Observation.LAYER}
+        ]
         if busy and len(self._studies) == 1:
             self.program.keep_only({known[number].file.path for number in busy})
 
@@ -82,9 +86,9 @@ class Bench:
         if not isinstance(observed, Observed):
             return None
         origin, edited = observed.result.origin, self.edited(steps)
-        places = [Frame(origin.path, origin.line), *origin.callers] if origin else []
+        places = [SourceLine(origin.path, origin.line), *origin.callers] if origin else []
         frames = tuple(
-            Frame(path, edited[path].original_line(line) if path in edited else line)
+            SourceLine(path, edited[path].original_line(line) if path in edited else line)
             for path, line in places
         )
         float32 = self._studies.get(self._studied, Evidence())

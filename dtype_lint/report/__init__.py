@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib import import_module
 
-from dtype_lint.diagnostics import Diagnostic
+from dtype_lint.model.diagnostics import Diagnostic
 
 FORMATS = ("full", "concise", "json", "github", "sarif")
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.report.text import location, printable
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.phrases import printable
+from dtype_lint.report.text import location
 
 
 def render(diagnostics: Sequence[Diagnostic]) -> str:

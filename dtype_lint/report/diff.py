@@ -4,7 +4,7 @@ import os
 import re
 from difflib import diff_bytes, unified_diff
 
-from dtype_lint.report.text import relative_path
+from dtype_lint.model.phrases import relative_path
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 

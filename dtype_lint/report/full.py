@@ -5,8 +5,9 @@ import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.report.text import fix_hint, generated_hint, location, printable
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.phrases import printable
+from dtype_lint.report.text import fix_hint, generated_hint, location
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 _MAX_RELATED = 3

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.findings import Level
-from dtype_lint.report.text import fix_hint, generated_hint, location, relative_path
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.findings import Level
+from dtype_lint.model.phrases import relative_path
+from dtype_lint.report.text import fix_hint, generated_hint, location
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 _MAX_MESSAGE = 4096

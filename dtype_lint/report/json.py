@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.report.text import relative_path
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.phrases import relative_path
 
 
 def render(diagnostics: Sequence[Diagnostic]) -> str:

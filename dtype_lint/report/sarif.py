@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import quote
 
 from dtype_lint import __version__
-from dtype_lint.catalogue import Entry
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.findings import Level
+from dtype_lint.model.catalogue import Entry
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.findings import Level
 from dtype_lint.report.github import workspace_path
 
 Json = dict[str, Any]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dtype_lint.diagnostics import Diagnostic
+from dtype_lint.model.diagnostics import Diagnostic
 
 
 def render(diagnostics: Sequence[Diagnostic], as_json: bool) -> str:

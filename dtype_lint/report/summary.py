@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.engine import Action, Rewrite
-from dtype_lint.report.text import generated_hint, plural, relative_path
+from dtype_lint.lint.engine import Action, NewContent
+from dtype_lint.model.diagnostics import Diagnostic
+from dtype_lint.model.phrases import plural, relative_path
+from dtype_lint.report.text import generated_hint
 
 _RESIDUAL_CLAMP = "MXP301"
 _VERBS = {
@@ -14,7 +15,7 @@ _VERBS = {
 }
 
 
-def of_rewrites(rewrites: Mapping[str, Rewrite], action: Action, written: bool) -> Iterator[str]:
+def of_rewrites(rewrites: Mapping[str, NewContent], action: Action, written: bool) -> Iterator[str]:
     if not rewrites:
         return
     counts = sum((rewrite.counts for rewrite in rewrites.values()), Counter[str]())

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from dtype_lint.catalogue import RULES
+from dtype_lint.model.catalogue import RULES
 
 if TYPE_CHECKING:
     from dtype_lint.rules.support.hazard import Rule

@@ -47,9 +47,9 @@ from dtype_lint.analysis.values import (
     Dtype,
     Value,
 )
-from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, FLOAT16, TORCH
+from dtype_lint.model.findings import Level, Related
 from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt

@@ -28,10 +28,10 @@ from functools import partial
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.values import DOUBTFUL, HALF, SCALAR, STORED, Value
-from dtype_lint.edits import DropRight, Remove
 from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16
+from dtype_lint.model.edits import DropRight, Remove
 from dtype_lint.rules.support import ranges
 from dtype_lint.rules.support.hazard import Hazard, half_ops, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span

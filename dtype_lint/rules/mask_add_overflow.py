@@ -35,9 +35,9 @@ from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.masks import Mask
 from dtype_lint.analysis.values import FLOAT16_MAX, HALF, MAYBE, RELATIVE, UNKNOWN, Dtype, Value
-from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16
+from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, graded, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt

@@ -32,10 +32,10 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Branch, Flow
+from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.analysis.values import EXPECTED, HALF, WIDE, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
-from dtype_lint.proofs.points import is_plain
 from dtype_lint.rules.support import dtype_sources
 from dtype_lint.rules.support.hazard import Hazard, half_names, place, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required, span

@@ -51,10 +51,10 @@ from dtype_lint.analysis.values import (
     Operand,
     Value,
 )
-from dtype_lint.findings import Level
 from dtype_lint.fixers.spelling import when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, TORCH
+from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import regions, upcasts
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, quoted, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt

@@ -35,11 +35,11 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.proofs.terms import Fact, Form
 from dtype_lint.analysis.values import HALF, INT, STORED, Value
-from dtype_lint.findings import Level
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH
-from dtype_lint.proofs.terms import Fact, Kind
+from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import regions, witnesses
 from dtype_lint.rules.support.hazard import Hazard, graded, related
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
@@ -166,7 +166,7 @@ def _widen_dtype(rewrite: Rewrite, value: Value, given: ast.expr) -> None:
     witness = point.as_witness()
     if witness is None or (name == "to" and not witness.text.endswith("dtype")):
         raise Unfixable  # `to(other)` takes the other tensor's device too.
-    if point.term.kind is Kind.DTYPE and not point.term.operands:
+    if point.term.kind is Form.DTYPE and not point.term.operands:
         rewrite.doubts("float32 is then no longer rounded")
         rewrite.replace(given, site, speller.dtype("float32"))
     elif name == "type_as":

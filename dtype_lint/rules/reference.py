@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from dtype_lint.catalogue import NOT_CHECKED, RULES
+from dtype_lint.model.catalogue import NOT_CHECKED, RULES
 
 _NOT_CHECKED = """A file could not be read, parsed or analysed. The message names the cause.
 

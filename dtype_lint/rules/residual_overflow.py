@@ -35,6 +35,7 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.assumptions import words
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.objects import Layer
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact
 from dtype_lint.analysis.values import (
     BOOL,
     DOUBTFUL,
@@ -49,7 +50,6 @@ from dtype_lint.analysis.values import (
 from dtype_lint.fixers.spelling import FLOAT16_RANGE, Around, when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import FLOAT16, JAX, KERAS, TF, TORCH
-from dtype_lint.proofs.terms import TENSOR, Fact
 from dtype_lint.rules.support.hazard import Hazard, half_ops, related
 from dtype_lint.rules.support.rewrite import (
     Rewrite,

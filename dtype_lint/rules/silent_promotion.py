@@ -29,10 +29,10 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow, Site
+from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.analysis.values import DOUBTFUL, HALF, UPCAST, WIDE, Dtype, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH
-from dtype_lint.proofs.points import is_plain
 from dtype_lint.rules.support import origins
 from dtype_lint.rules.support.hazard import Hazard, quoted, related
 from dtype_lint.rules.support.rewrite import Rewrite, attempt

@@ -30,11 +30,11 @@ from functools import partial
 
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.proofs.terms import Fixed
 from dtype_lint.analysis.values import Value
-from dtype_lint.edits import Enclose
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, TORCH
-from dtype_lint.proofs.terms import Fixed
+from dtype_lint.model.edits import Enclose
 from dtype_lint.rules.support.hazard import Hazard
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span
 

@@ -6,22 +6,21 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dtype_lint.errors import UsageError
-from dtype_lint.loading import is_notebook, load_source
-from dtype_lint.verifier.jobs import Import, Job
-from dtype_lint.verifier.options import Options, Target, parse_target
-from dtype_lint.verifier.places import shown
-from dtype_lint.verifier.processes import Workers
-from dtype_lint.verifier.progress import StatusLine
-from dtype_lint.verifier.reports.wording import place
-from dtype_lint.verifier.results import Result
+from dtype_lint.model.errors import UsageError
+from dtype_lint.model.phrases import shown
+from dtype_lint.model.targets import Options, Target, parse_target
+from dtype_lint.model.verdicts import Result
+from dtype_lint.runtime.jobs import Import, Job
+from dtype_lint.runtime.processes import Workers
+from dtype_lint.runtime.progress import StatusLine
+from dtype_lint.source.loading import is_notebook, load_source
+from dtype_lint.source.writing import WriteError, write_atomically
 from dtype_lint.verifier.running import Run, labelled, run_job
-from dtype_lint.writing import WriteError, write_atomically
 
 _LISTING_TASK = "dtype_lint.verifier.worker.listing:list_models"
 
 
-class Change(NamedTuple):
+class FixedSource(NamedTuple):
     """A file that has been fixed. `after` is already on disk."""
 
     path: str
@@ -30,7 +29,7 @@ class Change(NamedTuple):
     unsafe: bool
 
 
-class Outcome(NamedTuple):
+class FixVerdict(NamedTuple):
     """The paths whose fixes were undone, and whether a model fails or none could be run."""
 
     undone: list[str]
@@ -38,11 +37,11 @@ class Outcome(NamedTuple):
 
 
 def check_fixes(
-    changes: Sequence[Change],
+    changes: Sequence[FixedSource],
     targets: Sequence[str] = (),
     dtypes: Sequence[str] = ("float16",),
     on_proved: Callable[[str], None] | None = None,
-) -> Outcome:
+) -> FixVerdict:
     """Verify the models in `changes`, and `targets`. Prints a line for each on standard error."""
     with Workers() as workers, StatusLine() as status:
         check = _FixCheck(workers, status, changes, Options(dtypes=tuple(dtypes)))
@@ -51,7 +50,7 @@ def check_fixes(
 
 class _FixCheck:
     def __init__(
-        self, workers: Workers, status: StatusLine, changes: Sequence[Change], options: Options
+        self, workers: Workers, status: StatusLine, changes: Sequence[FixedSource], options: Options
     ) -> None:
         self._workers, self._status, self._options = workers, status, options
         self._changes = {os.path.realpath(each.path): each for each in changes}
@@ -63,7 +62,7 @@ class _FixCheck:
         self._undone: list[str] = []
         self._imports: dict[str, tuple[Import, ...] | None] = {}
 
-    def run(self, configured: Sequence[str], on_proved: Callable[[str], None] | None) -> Outcome:
+    def run(self, configured: Sequence[str], on_proved: Callable[[str], None] | None) -> FixVerdict:
         targets = [target for path in self._originals for target in self._models_in(path)]
         found = {(each.source, each.name) for each in targets}
         failed = False
@@ -88,7 +87,7 @@ class _FixCheck:
                     on_proved(self._changes[path].path)
         failed |= not self._account_for_coverage(standing.values())
         failed |= any(result.failed for run in standing.values() for result in run.results)
-        return Outcome([self._changes[path].path for path in self._undone], failed)
+        return FixVerdict([self._changes[path].path for path in self._undone], failed)
 
     def _covered(self, runs: Collection[Run]) -> set[str]:
         """Return the files whose fixes still stand, and which a model that ran has imported."""
@@ -212,7 +211,7 @@ def _may_define_a_model(path: str, data: bytes) -> bool:
 
 def _describe(before: Run, after: Run) -> str:
     def change(old: Result, new: Result) -> str:
-        where = f" at {place(new.origin)}" if new.origin else ""
+        where = f" at {shown(new.origin.path)}:{new.origin.line}" if new.origin else ""
         return f"{new.dtype} {old.verdict} -> {new.verdict}{where}"
 
     first = before.results[0]

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from dtype_lint.catalogue import NOT_CHECKED, RULES
-from dtype_lint.engine import Engine
-from dtype_lint.findings import Finding
-from dtype_lint.loading import load_source
-from dtype_lint.settings import Policy
-from dtype_lint.verifier.results import Frame, LinkedFinding, Result
+from dtype_lint.lint.engine import Engine
+from dtype_lint.lint.settings import Policy
+from dtype_lint.model.catalogue import NOT_CHECKED, RULES
+from dtype_lint.model.findings import Finding
+from dtype_lint.model.verdicts import LinkedFinding, Result, SourceLine
+from dtype_lint.source.loading import load_source
 
 _CODES = tuple(code for code in RULES if code != NOT_CHECKED)
 
@@ -29,7 +29,7 @@ class Linker:
             self._findings[path, dtype] = found
         return self._findings[path, dtype]
 
-    def concerning(self, place: Frame, paths: Iterable[str], dtype: str) -> list[Finding]:
+    def concerning(self, place: SourceLine, paths: Iterable[str], dtype: str) -> list[Finding]:
         """Return the findings in `paths` that stand on a line, then those whose flow reaches it."""
         findings = [each for path in dict.fromkeys(paths) for each in self.findings(path, dtype)]
         here = [f for f in findings if f.path == place.path and f.line <= place.line <= f.end_line]
@@ -40,7 +40,7 @@ class Linker:
         origin = result.origin
         if origin is None or not result.failed:
             return result
-        found = self.concerning(Frame(origin.path, origin.line), [origin.path], result.dtype)
+        found = self.concerning(SourceLine(origin.path, origin.line), [origin.path], result.dtype)
         if not found:
             return result
         first = found[0]

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from dtype_lint.errors import UsageError
-from dtype_lint.verifier.jobs import (
-    Change,
+from dtype_lint.model.errors import UsageError
+from dtype_lint.model.targets import Options, Target
+from dtype_lint.model.verdicts import Origin, Result, Verdict, Verification
+from dtype_lint.runtime.jobs import (
     Compared,
     Finished,
+    Float32Change,
     Import,
     Imported,
     Job,
@@ -17,10 +19,8 @@ from dtype_lint.verifier.jobs import (
     Stage,
     Variant,
 )
-from dtype_lint.verifier.options import Options, Target
-from dtype_lint.verifier.preloading import leading_imports
-from dtype_lint.verifier.processes import Death, Workers
-from dtype_lint.verifier.results import Origin, Report, Result, Verdict
+from dtype_lint.runtime.preloading import leading_imports
+from dtype_lint.runtime.processes import Death, Workers
 
 Progress = Callable[[str], None]
 
@@ -35,7 +35,7 @@ class Run:
     loaded: Loaded | None = None
     stage: Stage = field(default_factory=lambda: Stage("starting"))
     imported: frozenset[str] = frozenset()
-    float32_change: Change | None = None
+    float32_change: Float32Change | None = None
     value: object = None
 
     @property
@@ -128,7 +128,7 @@ def verify_targets(
     profile: bool = False,
     search_path: tuple[str, ...] = (),
     progress: Progress | None = None,
-) -> Report:
+) -> Verification:
     """Verify each target in a process of its own."""
     from dtype_lint.verifier.linking import Linker
 
@@ -140,7 +140,7 @@ def verify_targets(
             job = Job(target, options, profile=profile, search_path=search_path)
             run = run_job(workers, job, labelled(progress, label))
             results += map(linker.link, run.results)
-    return Report(tuple(results), options.tolerance)
+    return Verification(tuple(results), options.tolerance)
 
 
 def labelled(progress: Progress | None, label: str) -> Progress | None:

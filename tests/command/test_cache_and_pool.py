@@ -23,7 +23,7 @@ def settle() -> None:
 def on_file(name: str, statement: str) -> str:
     """Return a prelude that runs a statement as the analysis of one file starts."""
     return f"""
-from dtype_lint.checker import Checker
+from dtype_lint.lint.checker import Checker
 real = Checker.check
 def check(self, path, *rest):
     if path.endswith({name!r}):

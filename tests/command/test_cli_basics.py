@@ -8,7 +8,7 @@ import sys
 import pytest
 from scratch import BAD, CLEAN, HAZARD, HAZARD_LINE, hazards
 
-from dtype_lint.catalogue import RULES
+from dtype_lint.model.catalogue import RULES
 
 
 def test_exit_code_tells_whether_there_are_findings(project):

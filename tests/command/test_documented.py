@@ -4,7 +4,7 @@ import re
 
 from scratch import ROOT
 
-from dtype_lint import settings
+from dtype_lint.lint import settings
 
 
 def blocks(page: str, language: str) -> list[str]:

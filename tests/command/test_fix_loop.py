@@ -6,7 +6,7 @@ import stat
 import pytest
 from scratch import BAD, CALLER, HAZARD, HELPER, hazards
 
-from dtype_lint.runner import fix_source, lint_paths
+from dtype_lint.lint.runner import fix_source, lint_paths
 
 PRE_NORM = """\
 import torch

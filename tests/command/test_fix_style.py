@@ -84,8 +84,8 @@ def test_a_float32_stream_gets_no_clamp(project):
 def test_a_fix_that_does_not_settle_costs_only_itself(project):
     project.write("model.py", hazards("a", "b"))
     cure_nothing_in_a = """
-from dtype_lint.edits import Wrap
-from dtype_lint.engine import Engine
+from dtype_lint.model.edits import Wrap
+from dtype_lint.lint.engine import Engine
 real = Engine.findings
 def findings(*given):
     found = real(*given)

@@ -6,10 +6,10 @@ import json
 import pytest
 from scratch import BAD, HAZARD, notebook
 
-from dtype_lint.edits import Splice
-from dtype_lint.loading import load_source
-from dtype_lint.magics import python_lines
-from dtype_lint.sources import SourceError
+from dtype_lint.model.edits import Splice
+from dtype_lint.source.loading import load_source
+from dtype_lint.source.magics import python_lines
+from dtype_lint.source.python import SourceError
 
 FUNCTION = HAZARD.removeprefix("import torch\n\n\n")
 MARKDOWN = {"cell_type": "markdown", "metadata": {}, "source": [BAD]}

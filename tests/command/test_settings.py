@@ -3,8 +3,8 @@
 import pytest
 from scratch import HAZARD
 
-from dtype_lint.catalogue import RULES
-from dtype_lint.selection import Choice, parse_selectors, resolve
+from dtype_lint.lint.selection import Selection, parse_selectors, resolve
+from dtype_lint.model.catalogue import RULES
 
 LATE_SCALE = """\
 import torch
@@ -22,9 +22,11 @@ def test_selectors_are_forgiving():
 
 
 def test_the_more_specific_and_the_later_choice_win():
-    assert resolve([Choice(("MXP101",), (), ("MXP1",))])[0] == {"MXP101", "MXP901"}
-    assert resolve([Choice(("MXP",), (), ("MXP101",))])[0] == set(RULES) - {"MXP101"}
-    assert "MXP101" in resolve([Choice(ignore=("MXP101",)), Choice(extend_select=("MXP1",))])[0]
+    assert resolve([Selection(("MXP101",), (), ("MXP1",))])[0] == {"MXP101", "MXP901"}
+    assert resolve([Selection(("MXP",), (), ("MXP101",))])[0] == set(RULES) - {"MXP101"}
+    assert (
+        "MXP101" in resolve([Selection(ignore=("MXP101",)), Selection(extend_select=("MXP1",))])[0]
+    )
 
 
 def test_notes_show_only_when_selected(project):

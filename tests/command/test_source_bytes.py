@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scratch import BAD, HAZARD
 
-from dtype_lint.edits import Splice
-from dtype_lint.runner import fix_source, lint_paths
-from dtype_lint.sources import MAX_SOURCE_BYTES, PythonSource, SourceError
+from dtype_lint.lint.runner import fix_source, lint_paths
+from dtype_lint.model.edits import Splice
+from dtype_lint.source.python import MAX_SOURCE_BYTES, PythonSource, SourceError
 
 TEMPLATE = HAZARD.replace(BAD, "@@")
 

@@ -3,7 +3,7 @@
 import pytest
 from scratch import BAD, CLEAN, HAZARD, hazards
 
-from dtype_lint.suppression import Suppressions
+from dtype_lint.lint.suppression import Suppressions
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ import pytest
 from table_entries import resolve, table_rows
 from test_table_claims import ON_A_GPU, REFUSED, installed, needs_dtype, outcome, rows
 
+from dtype_lint.analysis.proofs import demands
+from dtype_lint.analysis.proofs.inference import may_change_field
+from dtype_lint.analysis.proofs.terms import Fact
 from dtype_lint.frameworks import api as table
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.autocast import Autocast, autocast_of
-from dtype_lint.proofs import demands
-from dtype_lint.proofs.inference import may_change_field
-from dtype_lint.proofs.terms import Fact
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -60,7 +60,7 @@ def test_complex_stays_complex(row):
 
 
 def contradicted_autocast_policies():
-    from dtype_lint.verifier.worker.frameworks.cuda_autocast import follow_cuda_policy
+    from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
 
     torch, registered, wrong, checked = resolve("torch"), follow_cuda_policy(), [], set()
     for entry in (row[0] for row in table_rows() if row[0].package == "torch"):

@@ -6,15 +6,15 @@ import json
 import os
 import warnings
 
-from dtype_lint import baseline
-from dtype_lint.edits import Splice
-from dtype_lint.findings import Finding
-from dtype_lint.loading import load_source
-from dtype_lint.magics import python_lines
-from dtype_lint.sources import PythonSource, SourceError, normalise_line_ends
-from dtype_lint.suppression import Suppressions
-from dtype_lint.suppression_edits import additions, find_unused, removal
-from dtype_lint.verifier.worker.failures import CannotRun
+from dtype_lint.lint import baseline
+from dtype_lint.lint.suppression import Suppressions
+from dtype_lint.lint.suppression_edits import additions, find_unused, removal
+from dtype_lint.model.edits import Splice
+from dtype_lint.model.findings import Finding
+from dtype_lint.runtime.failures import CannotRun
+from dtype_lint.source.loading import load_source
+from dtype_lint.source.magics import python_lines
+from dtype_lint.source.python import PythonSource, SourceError, normalise_line_ends
 from dtype_lint.verifier.worker.subjects.values import assignments
 
 

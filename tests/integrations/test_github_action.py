@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from scratch import CLEAN, HAZARD, ROOT, Project, hazards
 
 from dtype_lint.action.summary import render_summary
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.engine import Rewrite
+from dtype_lint.lint.engine import NewContent
+from dtype_lint.model.diagnostics import Diagnostic
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 INSTALL, CHECK = ACTION["runs"]["steps"]
@@ -151,7 +151,7 @@ def test_the_summary_stays_within_githubs_limit():
         Diagnostic(f"/{n}.py", None, 1, 1, 1, 2, "MXP202", "error", "é" * 300, 1)
         for n in range(4000)
     ]
-    rewrite = Rewrite(b"a\n" * 200, b"b\n" * 200, Counter(MXP202=1), [], None)
+    rewrite = NewContent(b"a\n" * 200, b"b\n" * 200, Counter(MXP202=1), [], None)
     summary = render_summary(found, (), {each.path: rewrite for each in found[:400]})
     assert 900_000 < len(summary.encode()) <= 1024 * 1024
     assert "more findings did not fit" in summary and "more diffs did not fit" in summary

@@ -3,17 +3,19 @@
 import tempfile
 from pathlib import Path
 
-from dtype_lint.catalogue import NOT_CHECKED, RULES
-from dtype_lint.diagnostics import Diagnostic
-from dtype_lint.engine import Action, Engine, Job, Result
-from dtype_lint.settings import Policy
+from dtype_lint.lint.engine import Action, Engine, FileJob, FileResult
+from dtype_lint.lint.settings import Policy
+from dtype_lint.model.catalogue import NOT_CHECKED, RULES
+from dtype_lint.model.diagnostics import Diagnostic
 
 EVERY_RULE = Policy(codes=tuple(RULES), named_codes=tuple(RULES))
 
 
-def _run(text: str, action: Action) -> Result:
+def _run(text: str, action: Action) -> FileResult:
     with tempfile.TemporaryDirectory() as empty:  # so that no import resolves to a real file
-        result = Engine().run(Job(str(Path(empty, "model.py")), EVERY_RULE, action, text.encode()))
+        result = Engine().run(
+            FileJob(str(Path(empty, "model.py")), EVERY_RULE, action, text.encode())
+        )
     # The engine contains crashes and drops fixes that do not parse or settle. Here they must show.
     assert [d.message for d in result.diagnostics if d.code == NOT_CHECKED] == [], text
     assert result.warnings == (), text

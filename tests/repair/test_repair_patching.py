@@ -5,11 +5,11 @@ import itertools
 
 import pytest
 
-from dtype_lint.edits import Define, Enclose, Replace, Wrap
+from dtype_lint.model.edits import Define, Enclose, Replace, Wrap
 from dtype_lint.repair.evidence import HOOK
 from dtype_lint.repair.patching import Patcher, Step
 from dtype_lint.repair.syntax import Program
-from dtype_lint.sources import PythonSource
+from dtype_lint.source.python import PythonSource
 
 TEXT = """\
 # coding: latin-1

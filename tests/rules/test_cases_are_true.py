@@ -4,7 +4,7 @@ from case_corpus import CURED, HAZARDS, SAFE, WRONG, each, fails_in, failures, o
 from cases import RULES
 from common import unchanged, verdict
 
-from dtype_lint import catalogue
+from dtype_lint.model import catalogue
 
 HAZARD_NAMED = {case.path.name: case for case in HAZARDS}
 

@@ -6,8 +6,8 @@ from textwrap import dedent
 
 import pytest
 
-from dtype_lint.catalogue import RULES
-from dtype_lint.checker import Checker
+from dtype_lint.lint.checker import Checker
+from dtype_lint.model.catalogue import RULES
 
 TORCH = "import math\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 TF = "import tensorflow as tf\nimport tf_keras as keras\n"

@@ -7,7 +7,7 @@ import pytest
 from common import tool
 from test_case_fixes import INCURABLE
 
-from dtype_lint.catalogue import NOT_CHECKED, RULES
+from dtype_lint.model.catalogue import NOT_CHECKED, RULES
 from dtype_lint.rules import reference
 
 ROOT = Path(__file__).resolve().parents[2]

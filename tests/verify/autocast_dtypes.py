@@ -31,7 +31,7 @@ def region(compute):
 def main(kind: str) -> None:
     device = "cuda" if kind == "cuda" else "cpu"
     if kind == "emulated":
-        from dtype_lint.verifier.worker.frameworks.cuda_autocast import follow_cuda_policy
+        from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
 
         follow_cuda_policy()
     found = {}

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from verifying import write_all
 
-from dtype_lint.verifier.fixcheck import Change, check_fixes
+from dtype_lint.verifier.fixcheck import FixedSource, check_fixes
 
 POOL = """
     import torch
@@ -57,8 +57,8 @@ def test_only_the_file_that_did_harm_is_undone(project, monkeypatch, capsys, aft
     project.write("probe.py", PROBE)
     a, b = str(project.write("a.py", value(after))), str(project.write("b.py", value("2.0 + 0")))
     changes = [
-        Change(a, value("1.0"), value(after), unsafe),
-        Change(b, value("2.0"), value("2.0 + 0"), False),
+        FixedSource(a, value("1.0"), value(after), unsafe),
+        FixedSource(b, value("2.0"), value("2.0 + 0"), False),
     ]
 
     outcome = check_fixes(changes, ["probe.py"])
@@ -73,7 +73,7 @@ def test_a_target_that_is_not_repeatable_undoes_nothing(project, monkeypatch, ca
     monkeypatch.chdir(project.folder)
     before = b"import os\n\n\ndef run(dtype):\n    return float(os.getpid())\n"
     path = str(project.write("probe.py", before + b"# fixed\n"))
-    assert check_fixes([Change(path, before, before + b"# fixed\n", False)]) == ([], False)
+    assert check_fixes([FixedSource(path, before, before + b"# fixed\n", False)]) == ([], False)
     assert "differs from run to run" in capsys.readouterr().err
 
 

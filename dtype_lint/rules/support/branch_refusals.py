@@ -3,10 +3,10 @@
 import ast
 from functools import partial
 
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Fixed, Form, Formula
 from dtype_lint.analysis.values import Clash, Operand
 from dtype_lint.fixers.spelling import when
 from dtype_lint.frameworks.api import BOTH, JAX, TF
-from dtype_lint.proofs.terms import TENSOR, Fact, Fixed, Formula, Kind
 from dtype_lint.rules.support import casts, dtype_sources, ranges
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, Way, required
 
@@ -61,7 +61,7 @@ def _widen_the_callback(rewrite: Rewrite, clash: Clash) -> None:
         raise Unfixable
     speller, term = rewrite.speller(JAX, half.site), rewrite.point(wide.node, wide.site).term
     if not rewrite.point(half.node, half.site).has(TENSOR) or casts.is_written_cast(half):
-        if rewrite.point(half.node, half.site).term.kind is Kind.LIST:
+        if rewrite.point(half.node, half.site).term.kind is Form.LIST:
             raise Unfixable
         change = speller.number_as
     else:

@@ -23,9 +23,9 @@ from dtype_lint.analysis.values import (
     Operand,
     Value,
 )
-from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, KERAS, TF
+from dtype_lint.model.findings import Level, Related
 from dtype_lint.rules.support import casts, doomed_runs, origins, refusals
 from dtype_lint.rules.support.hazard import Hazard, graded, half_names, place, quoted, related
 from dtype_lint.rules.support.rewrite import attempt

@@ -9,10 +9,10 @@ from functools import partial
 
 from dtype_lint.analysis import paths, queries
 from dtype_lint.analysis.frames import Site
+from dtype_lint.analysis.proofs.points import Point
 from dtype_lint.analysis.values import MAYBE, WEAK, Clash, Operand
 from dtype_lint.fixers.spelling import both, when
 from dtype_lint.frameworks.api import BOTH, TORCH
-from dtype_lint.proofs.points import Point
 from dtype_lint.rules.support import casts, origins, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
 

@@ -6,6 +6,7 @@ from collections.abc import Container
 from dtype_lint.analysis import queries
 from dtype_lint.analysis.assumptions import role_of
 from dtype_lint.analysis.frames import LARGEST_SNAPSHOT, Frame, Site
+from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.analysis.values import (
     HALF,
     OPTIONAL,
@@ -18,7 +19,6 @@ from dtype_lint.analysis.values import (
 )
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
-from dtype_lint.proofs.points import is_plain
 
 
 def of_operand(operand: Operand, exact: bool = False) -> str | None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from dtype_lint.analysis.frames import Flow, Site
 from dtype_lint.analysis.values import ASSUMED, DOUBTFUL, HALF, Value
-from dtype_lint.edits import Fix
-from dtype_lint.findings import Level, Related
 from dtype_lint.frameworks.api import BFLOAT16, BOTH, FLOAT16
+from dtype_lint.model.edits import Fix
+from dtype_lint.model.findings import Level, Related
 
 
 class Hazard(NamedTuple):

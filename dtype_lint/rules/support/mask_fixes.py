@@ -7,12 +7,12 @@ from functools import partial
 from dtype_lint.analysis import masks
 from dtype_lint.analysis.frames import Flow
 from dtype_lint.analysis.masks import Mask
+from dtype_lint.analysis.proofs.points import Point, Witness, upstream
+from dtype_lint.analysis.proofs.terms import Fact, Form
 from dtype_lint.analysis.values import BFLOAT16_MAX, HALF, INTEGRAL, Operand, Value, is_tensor
 from dtype_lint.fixers.spelling import Speller, when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BFLOAT16, FLOAT16, JAX, TORCH
-from dtype_lint.proofs.points import Point, Witness, upstream
-from dtype_lint.proofs.terms import Fact, Kind
 from dtype_lint.rules.support import dtype_sources, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
 
@@ -86,7 +86,7 @@ def _is_fixed(point: Point) -> bool:
         is_member = isinstance(term.node, ast.Attribute) and ast.unparse(term.node).startswith(
             "self."
         )
-        if is_member or isinstance(term.node, ast.arg) or term.kind in (Kind.SETTING, Kind.MERGE):
+        if is_member or isinstance(term.node, ast.arg) or term.kind in (Form.SETTING, Form.MERGE):
             return False
         if isinstance(term.node, ast.IfExp | ast.stmt):
             return False

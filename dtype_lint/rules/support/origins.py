@@ -8,6 +8,8 @@ from functools import partial
 
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.frames import Flow
+from dtype_lint.analysis.proofs.points import Point, mixes_bfloat16
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Fixed, Term
 from dtype_lint.analysis.tensors import is_numpy_number
 from dtype_lint.analysis.values import (
     BOOL,
@@ -25,8 +27,6 @@ from dtype_lint.analysis.values import (
 from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import JAX, KERAS, PROMOTES, TF, TORCH
-from dtype_lint.proofs.points import Point, mixes_bfloat16
-from dtype_lint.proofs.terms import TENSOR, Fact, Fixed, Term
 from dtype_lint.rules.support import casts, dtype_sources, ranges, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
 

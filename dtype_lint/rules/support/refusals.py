@@ -8,6 +8,8 @@ import ast
 from functools import partial
 
 from dtype_lint.analysis import queries
+from dtype_lint.analysis.proofs.points import Point, is_plain, mixes_bfloat16, tied_terms
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Fixed, Formula
 from dtype_lint.analysis.values import (
     HALF,
     STORED,
@@ -22,8 +24,6 @@ from dtype_lint.fixers import imports
 from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
-from dtype_lint.proofs.points import Point, is_plain, mixes_bfloat16, tied_terms
-from dtype_lint.proofs.terms import TENSOR, Fact, Fixed, Formula
 from dtype_lint.rules.support import (
     branch_refusals,
     casts,

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from dtype_lint.analysis import queries
+from dtype_lint.analysis.proofs.points import Point, Witness, tied_terms
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Form, Term
 from dtype_lint.analysis.values import HALF, SCALAR, Operand, Value
 from dtype_lint.fixers.spelling import both, when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import JAX, PROMOTES, TF, TORCH
-from dtype_lint.proofs.points import Point, Witness, tied_terms
-from dtype_lint.proofs.terms import TENSOR, Fact, Kind, Term
 from dtype_lint.rules.support import dtype_sources, upcasts, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
 
@@ -81,7 +81,7 @@ def _check_sealed(rewrite: Rewrite, inside: set[Term], region: set[Term]) -> Non
     pending, leaks = list(inside), False
     for term in pending:
         for user in term.users:
-            if user.kind in (Kind.MERGE, Kind.DTYPE, Kind.LIST) and user not in pending:
+            if user.kind in (Form.MERGE, Form.DTYPE, Form.LIST) and user not in pending:
                 pending.append(user)
             elif user.op == ops.COMPARE:
                 leaks |= user.framework not in (TORCH, JAX)

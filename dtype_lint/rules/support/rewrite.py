@@ -9,7 +9,14 @@ from itertools import count
 from dtype_lint.analysis import names
 from dtype_lint.analysis.frames import Flow, Site
 from dtype_lint.analysis.objects import Library
-from dtype_lint.edits import (
+from dtype_lint.analysis.proofs import statement_room
+from dtype_lint.analysis.proofs.points import Point
+from dtype_lint.analysis.proofs.units import proofs_of
+from dtype_lint.fixers import imports
+from dtype_lint.fixers.spelling import Around, Speller, needs_brackets
+from dtype_lint.frameworks import canonical
+from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
+from dtype_lint.model.edits import (
     AddKeyword,
     Define,
     Edit,
@@ -22,13 +29,6 @@ from dtype_lint.edits import (
     Span,
     Wrap,
 )
-from dtype_lint.fixers import imports
-from dtype_lint.fixers.spelling import Around, Speller, needs_brackets
-from dtype_lint.frameworks import canonical
-from dtype_lint.frameworks.api import JAX, KERAS, TF, TORCH
-from dtype_lint.proofs import statement_room
-from dtype_lint.proofs.points import Point
-from dtype_lint.proofs.units import proofs_of
 
 Way = Callable[["Rewrite"], None]
 

@@ -7,13 +7,13 @@ import ast
 from functools import partial
 
 from dtype_lint.analysis import queries
+from dtype_lint.analysis.proofs.points import Point, is_plain
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Fixed, Form
 from dtype_lint.analysis.values import HALF, UPCAST, WIDE, Clash, Operand, Value
 from dtype_lint.fixers.spelling import both, when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import BOTH, TORCH
 from dtype_lint.frameworks.autocast import Autocast, autocast_of
-from dtype_lint.proofs.points import Point, is_plain
-from dtype_lint.proofs.terms import TENSOR, Fact, Fixed, Kind
 from dtype_lint.rules.support import casts, dtype_sources, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, Way, required
 
@@ -51,7 +51,7 @@ def _narrowed_operand(rewrite: Rewrite, clash: Clash) -> Point:
     op, wide, _ = clash
     point, call = rewrite.point(wide.node, wide.site), rewrite.point(op.node, op.site).term
     callee = point.unit.reader.readings.get(getattr(op.node, "func", op.node))
-    first = callee.term.asked if callee and callee.term.kind is Kind.LAYER else None
+    first = callee.term.asked if callee and callee.term.kind is Form.LAYER else None
     if first is not None:  # Of a `Sequential`.
         api = first.api if first.formula else None
     else:
@@ -130,7 +130,7 @@ def _to_own_weights(rewrite: Rewrite, clash: Clash) -> None:
     point, speller = rewrite.point(wide.node, wide.site), rewrite.speller(TORCH, wide.site)
     if layer is None or not is_plain(layer) or casts.is_written_cast(wide) or op.api is None:
         raise Unfixable
-    if rewrite.point(layer, op.site).term.kind is not Kind.LAYER:
+    if rewrite.point(layer, op.site).term.kind is not Form.LAYER:
         raise Unfixable
     weight = rewrite.scratch_name(point, "weight")
     rewrite.layer_guards += 1

@@ -3,13 +3,13 @@
 import ast
 from collections.abc import Collection, Sequence
 
+from dtype_lint.analysis.proofs import statement_room
+from dtype_lint.analysis.proofs.points import Point, Witness
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Term
 from dtype_lint.analysis.values import Operand
-from dtype_lint.edits import Lift
 from dtype_lint.fixers.spelling import Speller
 from dtype_lint.frameworks.api import BOTH, JAX, TF
-from dtype_lint.proofs import statement_room
-from dtype_lint.proofs.points import Point, Witness
-from dtype_lint.proofs.terms import TENSOR, Fact, Term
+from dtype_lint.model.edits import Lift
 from dtype_lint.rules.support import casts, witnesses
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, span
 

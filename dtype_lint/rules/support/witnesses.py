@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterable
 
 from dtype_lint.analysis.frames import Site
+from dtype_lint.analysis.proofs.points import Point, Witness
+from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Fixed, Formula
 from dtype_lint.analysis.values import HALF, NUMPY, WIDE, Dtype, Value
 from dtype_lint.fixers.spelling import Speller
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import JAX, KERAS, TF
-from dtype_lint.proofs.points import Point, Witness
-from dtype_lint.proofs.terms import TENSOR, Fact, Fixed, Formula
 
 _NAMES = {
     ops.MATMUL: "product", ops.DENSE: "projected", ops.EMBED: "embedded", ops.MULTIPLY: "scaled",

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtype_lint.verifier.results import LARGEST, Origin, magnitude
-from dtype_lint.verifier.worker import frameworks
-from dtype_lint.verifier.worker.arrays import Array
+from dtype_lint.model.phrases import magnitude
+from dtype_lint.model.verdicts import LARGEST, Origin
+from dtype_lint.runtime import tracers
+from dtype_lint.runtime.arrays import Array
+from dtype_lint.runtime.recording import Cause, NonFiniteCause, OpSite, Recorder, Taint
 from dtype_lint.verifier.worker.comparison import Comparison, collect, named_leaves
-from dtype_lint.verifier.worker.recording import Cause, Kind, Recorder, Site, Taint
 
 
 class Blame(NamedTuple):
@@ -22,7 +23,7 @@ class Blame(NamedTuple):
 def trace(run: Callable[[], Mapping[str, Any]], recorder: Recorder) -> Mapping[str, Any]:
     """Run eagerly, operation by operation."""
     with ExitStack() as hooks:
-        for framework in frameworks.loaded():
+        for framework in tracers.loaded():
             hooks.enter_context(framework.tracing(recorder))
         hooks.enter_context(np.errstate(call=recorder.note_numpy_error, all="call", under="ignore"))
         hooks.enter_context(recorder.stack.following())
@@ -38,7 +39,7 @@ def blame_non_finite(
     if cause is None:
         return Blame(None, "")
     wanted = cause.float32_peak
-    if cause.kind is Kind.LITERAL and not cause.made_nan:
+    if cause.kind is NonFiniteCause.LITERAL and not cause.made_nan:
         text = f"the infinity that {cause.op} brings in is not absorbed later"
     elif wanted is not None and LARGEST[dtype] < wanted < math.inf:
         text = f"{cause.op} overflows {dtype}, where float32 reaches {magnitude(wanted)}"
@@ -50,7 +51,7 @@ def blame_non_finite(
 
 
 def _cause_of(recorder: Recorder, tensor: Any, array: Array) -> Cause | None:
-    for framework in frameworks.loaded():
+    for framework in tracers.loaded():
         if framework.owns(tensor) and (taint := recorder.taint_of(framework.key(tensor))):
             return taint.cause
     # The result left its framework as a list or an array: find the tensor that it was made from.
@@ -86,7 +87,7 @@ def blame_inaccurate(recorder: Recorder, threshold: float, dtype: str) -> Blame:
     return Blame(_origin(site, step.op, step.float32_peak), text)
 
 
-def _origin(site: Site, op: str, wanted: float | None) -> Origin | None:
+def _origin(site: OpSite, op: str, wanted: float | None) -> Origin | None:
     if not site.frames:
         return None
     wanted = wanted if wanted is not None and math.isfinite(wanted) else None

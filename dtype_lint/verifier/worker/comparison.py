@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtype_lint.verifier.jobs import Change
-from dtype_lint.verifier.results import Verdict, percent
-from dtype_lint.verifier.worker.arrays import (
+from dtype_lint.model.phrases import percent
+from dtype_lint.model.verdicts import Verdict
+from dtype_lint.runtime.arrays import (
     Array,
     dtype_name,
     is_float,
@@ -15,7 +15,8 @@ from dtype_lint.verifier.worker.arrays import (
     relative_error,
     to_numpy,
 )
-from dtype_lint.verifier.worker.failures import CannotRun
+from dtype_lint.runtime.failures import CannotRun
+from dtype_lint.runtime.jobs import Float32Change
 
 Arrays = dict[str, Array]
 
@@ -88,9 +89,9 @@ def joint_error(output: Arrays, reference: Arrays) -> float:
     return float((distance / size) ** 0.5) if size else 0.0
 
 
-def float32_change(after: Arrays, before: Arrays) -> Change:
+def float32_change(after: Arrays, before: Arrays) -> Float32Change:
     """Say what became of every float32 value that was finite."""
-    change: Change = "identical"
+    change: Float32Change = "identical"
     for name, old in before.items():
         new = after.get(name)
         if new is None or new.shape != old.shape:

@@ -2,10 +2,10 @@
 
 import inspect
 
-from dtype_lint.verifier.jobs import Job, Loaded, Refused, Stage, Variant
-from dtype_lint.verifier.results import Result
-from dtype_lint.verifier.worker import importing
-from dtype_lint.verifier.worker.failures import describe
+from dtype_lint.model.verdicts import Result
+from dtype_lint.runtime import importing
+from dtype_lint.runtime.failures import describe
+from dtype_lint.runtime.jobs import Job, Loaded, Refused, Stage, Variant
 from dtype_lint.verifier.worker.subjects import import_target, model_classes
 from dtype_lint.verifier.worker.verification import Send
 

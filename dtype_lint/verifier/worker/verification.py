@@ -7,7 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtype_lint.verifier.jobs import (
+from dtype_lint.model.phrases import percent
+from dtype_lint.model.verdicts import Result
+from dtype_lint.runtime import importing, tracers
+from dtype_lint.runtime.failures import CannotRun, WrongFlag, describe, origin_of
+from dtype_lint.runtime.jobs import (
     Compared,
     Imported,
     Job,
@@ -17,11 +21,9 @@ from dtype_lint.verifier.jobs import (
     Stage,
     Variant,
 )
-from dtype_lint.verifier.results import Result, percent
-from dtype_lint.verifier.worker import blame, comparison, frameworks, importing
+from dtype_lint.runtime.recording import Recorder
+from dtype_lint.verifier.worker import blame, comparison
 from dtype_lint.verifier.worker.comparison import Arrays, Comparison, collect, compare
-from dtype_lint.verifier.worker.failures import CannotRun, WrongFlag, describe, origin_of
-from dtype_lint.verifier.worker.recording import Recorder
 from dtype_lint.verifier.worker.subjects import load_subject
 from dtype_lint.verifier.worker.subjects.base import FLOAT32, Check, Subject
 
@@ -49,7 +51,7 @@ class Session:
         self._traced_references: dict[str, Recorder] = {}
 
     def execute(self, check: Check, variant: Variant, scale: float = 1.0) -> Mapping[str, Any]:
-        frameworks.seed()
+        tracers.seed()
         return self.subject.run(check, variant, scale)
 
     def reference(self, check: Check) -> Arrays | None:

@@ -6,12 +6,12 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from dtype_lint.errors import suggestion
-from dtype_lint.verifier.jobs import Job
-from dtype_lint.verifier.options import Target
-from dtype_lint.verifier.worker.failures import CannotRun
-from dtype_lint.verifier.worker.importing import import_file
-from dtype_lint.verifier.worker.layers import module_types
+from dtype_lint.model.errors import suggestion
+from dtype_lint.model.targets import Target
+from dtype_lint.runtime.failures import CannotRun
+from dtype_lint.runtime.importing import import_file
+from dtype_lint.runtime.jobs import Job
+from dtype_lint.runtime.layers import module_types
 from dtype_lint.verifier.worker.subjects.base import Subject
 from dtype_lint.verifier.worker.subjects.probe import Probe
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.worker import frameworks
-from dtype_lint.verifier.worker.failures import WrongFlag
+from dtype_lint.runtime import tracers
+from dtype_lint.runtime.failures import WrongFlag
+from dtype_lint.runtime.jobs import Variant
 
 FLOAT32 = Variant("float32", None)
 
@@ -46,9 +46,9 @@ class Subject:
 
 def choose_device(wanted: str, packages: Iterable[str]) -> str:
     """Name the device on which these packages' frameworks will run."""
-    names = dict.fromkeys(filter(frameworks.has_adapter, map(frameworks.engine_of, packages)))
+    names = dict.fromkeys(filter(tracers.has_adapter, map(tracers.engine_of, packages)))
     for name in names if wanted != "cpu" else ():
-        if gpu := frameworks.adapter(name).gpu_name():
+        if gpu := tracers.adapter(name).gpu_name():
             return f"cuda ({gpu})"
     if wanted == "cuda":
         blind = f"{' and '.join(names)} sees no GPU" if names else "the target uses no framework"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.options import Options
-from dtype_lint.verifier.worker.failures import CannotRun, describe
+from dtype_lint.model.targets import Options
+from dtype_lint.runtime.failures import CannotRun, describe
+from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.worker.subjects import values
 from dtype_lint.verifier.worker.subjects.base import Check, Subject, choose_device
 

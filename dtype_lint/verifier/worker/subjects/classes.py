@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.options import Options
-from dtype_lint.verifier.places import shown
-from dtype_lint.verifier.worker import frameworks
+from dtype_lint.model.phrases import shown
+from dtype_lint.model.targets import Options
+from dtype_lint.runtime import tracers
+from dtype_lint.runtime.failures import CannotRun, describe
+from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.worker.comparison import collect
-from dtype_lint.verifier.worker.failures import CannotRun, describe
 from dtype_lint.verifier.worker.subjects import guessing, values
 from dtype_lint.verifier.worker.subjects.base import FLOAT32, Check, Subject, choose_device
 from dtype_lint.verifier.worker.subjects.guessing import Hints
-from dtype_lint.verifier.worker.subjects.models import TRAINING_FLAGS, Runner
+from dtype_lint.verifier.worker.subjects.models import TRAINING_FLAGS, ModelRunner
 
 # Keras comes first: on its torch backend, a layer is a torch module too.
 _RUNNERS = (
@@ -45,7 +45,7 @@ def load_class(model: type, namespace: Mapping[str, Any], options: Options) -> "
 
 class ModelClass(Subject):
     def __init__(
-        self, runner: Runner, namespace: dict[str, Any], options: Options, device: str
+        self, runner: ModelRunner, namespace: dict[str, Any], options: Options, device: str
     ) -> None:
         self._runner, self._namespace, self._options = runner, namespace, options
         self.device, self.checks = device, runner.checks
@@ -105,7 +105,7 @@ class ModelClass(Subject):
         def arguments() -> dict[str, Any]:
             return values.evaluate_init(sources, self._namespace)
 
-        frameworks.seed()
+        tracers.seed()
         try:
             hints = self._runner.build(arguments)
         except (CannotRun, ModuleNotFoundError):
@@ -156,7 +156,7 @@ class ModelClass(Subject):
         """Run float32 on these inputs, and tell whether the result is free of NaN."""
         self.inputs = tuple(f"{name}={source}" for name, source in sources.items())
         self._values = values.evaluate_inputs(sources)
-        frameworks.seed()
+        tracers.seed()
         self._runner.initialise(self._values)
         result = collect(self.run(self.checks[0], FLOAT32, 1.0))
         return not any(math.isnan(np.sum(np.abs(each))) for each in result.values())

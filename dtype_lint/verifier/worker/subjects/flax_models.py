@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 from flax import serialization, traverse_util
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.worker.arrays import Array, float_leaves, is_float
+from dtype_lint.runtime.arrays import Array, float_leaves, is_float
+from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.worker.subjects.base import FORWARD, GRADIENTS, TRAINING, Check
 from dtype_lint.verifier.worker.subjects.guessing import Hints
 from dtype_lint.verifier.worker.subjects.models import (
     TRAINING_FLAGS,
-    Arguments,
-    Runner,
+    MakeArguments,
+    ModelRunner,
     training_flags,
 )
 from dtype_lint.verifier.worker.subjects.values import cotangent, map_arrays
@@ -24,7 +24,7 @@ from dtype_lint.verifier.worker.subjects.values import cotangent, map_arrays
 Apply = Callable[[Any, list[Any], dict[str, Any]], Any]  # Parameters and arguments to an output.
 
 
-class _FlaxRunner(Runner):
+class _FlaxRunner(ModelRunner):
     package = "flax"
     checks = (FORWARD, Check("jit", compiled=True), GRADIENTS, TRAINING._replace(compiled=True))
     supplied = ("dtype", "rngs", "parent", *TRAINING_FLAGS)
@@ -32,7 +32,7 @@ class _FlaxRunner(Runner):
     def __init__(self, model_class: Any, on_gpu: bool) -> None:
         super().__init__(model_class, model_class.__call__, on_gpu)
         self._takes_dtype = any(each.name == "dtype" for each in self.init_parameters)
-        self._arguments: Arguments = dict
+        self._arguments: MakeArguments = dict
 
     def _construct(self, dtype: str, training: bool, **more: Any) -> Any:
         more |= {"dtype": jnp.dtype(dtype)} if self._takes_dtype else {}
@@ -93,7 +93,7 @@ def _check_same_shapes(loaded: Any, own: Any) -> None:
 
 
 class LinenRunner(_FlaxRunner):
-    def build(self, arguments: Arguments) -> Hints:
+    def build(self, arguments: MakeArguments) -> Hints:
         self._arguments = arguments
         self._construct("float32", False)
         return Hints()
@@ -131,7 +131,7 @@ class NnxRunner(_FlaxRunner):
         takes_rngs = any(each.name == "rngs" for each in self.init_parameters)
         return self._construct(dtype, training, **({"rngs": nnx.Rngs(0)} if takes_rngs else {}))
 
-    def build(self, arguments: Arguments) -> Hints:
+    def build(self, arguments: MakeArguments) -> Hints:
         from flax import nnx
 
         self._arguments = arguments

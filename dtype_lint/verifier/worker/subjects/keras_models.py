@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.worker.arrays import Array, float_leaves, is_float
-from dtype_lint.verifier.worker.frameworks import engine_of
+from dtype_lint.runtime.arrays import Array, float_leaves, is_float
+from dtype_lint.runtime.jobs import Variant
+from dtype_lint.runtime.tracers import engine_of
 from dtype_lint.verifier.worker.subjects.base import FORWARD, GRADIENTS, TRAINING, Check
 from dtype_lint.verifier.worker.subjects.guessing import BATCH, STEPS, Hints
-from dtype_lint.verifier.worker.subjects.models import Arguments, Runner
+from dtype_lint.verifier.worker.subjects.models import MakeArguments, ModelRunner
 from dtype_lint.verifier.worker.subjects.values import cotangent, map_arrays
 
 _COMPILERS = {"tensorflow": "tf.function", "jax": "jit"}
 
 
-class KerasRunner(Runner):
+class KerasRunner(ModelRunner):
     def __init__(self, model_class: Any, on_gpu: bool) -> None:
         super().__init__(model_class, model_class.call, on_gpu)
         legacy = any(base.__module__.startswith("tf_keras.") for base in model_class.__mro__)
@@ -31,7 +31,7 @@ class KerasRunner(Runner):
         graph = [Check(_COMPILERS[self._backend], compiled=True)] if compiled else []
         self.checks = (FORWARD, *graph, GRADIENTS, TRAINING._replace(compiled=compiled))
 
-    def build(self, arguments: Arguments) -> Hints:
+    def build(self, arguments: MakeArguments) -> Hints:
         self._arguments = arguments
         self._set_policy("float32")
         layer = self.model_class(**arguments())

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
 from typing import Any
 
-from dtype_lint.verifier.jobs import Variant
+from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.worker.subjects.base import Check
 from dtype_lint.verifier.worker.subjects.guessing import Hints
 
 # The arguments that switch a model to training, and the value that does so.
 TRAINING_FLAGS = {"training": True, "train": True, "is_training": True, "deterministic": False}
-Arguments = Callable[[], dict[str, Any]]  # Made afresh for each model, which may change them.
+MakeArguments = Callable[[], dict[str, Any]]  # Made afresh for each model, which may change them.
 
 
-class Runner:
+class ModelRunner:
     """Builds a class in each precision with the same weights, and calls it."""
 
     package = ""
@@ -29,7 +29,7 @@ class Runner:
         if not self.call_parameters and Parameter.VAR_POSITIONAL in kinds:
             self.call_parameters = [Parameter("x", Parameter.POSITIONAL_ONLY)]
 
-    def build(self, arguments: Arguments) -> Hints:
+    def build(self, arguments: MakeArguments) -> Hints:
         """Make the float32 model, as far as that can be done without inputs."""
         raise NotImplementedError
 

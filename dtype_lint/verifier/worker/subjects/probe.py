@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.options import Options
-from dtype_lint.verifier.worker.failures import CannotRun, describe
-from dtype_lint.verifier.worker.importing import framework_imports
+from dtype_lint.model.targets import Options
+from dtype_lint.runtime.failures import CannotRun, describe
+from dtype_lint.runtime.importing import framework_imports
+from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.worker.subjects.base import Check, Subject, choose_device
 
 

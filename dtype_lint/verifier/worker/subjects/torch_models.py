@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from dtype_lint.verifier.jobs import Variant
-from dtype_lint.verifier.worker.arrays import Array, float_leaves
-from dtype_lint.verifier.worker.frameworks.cuda_autocast import follow_cuda_policy
+from dtype_lint.runtime.arrays import Array, float_leaves
+from dtype_lint.runtime.jobs import Variant
+from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
 from dtype_lint.verifier.worker.subjects.base import FORWARD, GRADIENTS, TRAINING, Check
 from dtype_lint.verifier.worker.subjects.guessing import BATCH, Hints
-from dtype_lint.verifier.worker.subjects.models import Arguments, Runner
+from dtype_lint.verifier.worker.subjects.models import MakeArguments, ModelRunner
 from dtype_lint.verifier.worker.subjects.values import cotangent, map_arrays
 
 CHECKS = (FORWARD, GRADIENTS, TRAINING)
@@ -94,14 +94,14 @@ def _gradients(output: Any, sources: Mapping[str, Any], loss_scale: float) -> di
     }
 
 
-class TorchRunner(Runner):
+class TorchRunner(ModelRunner):
     package = "torch"
     checks = CHECKS
 
     def __init__(self, model_class: Any, on_gpu: bool) -> None:
         super().__init__(model_class, model_class.forward, on_gpu)
 
-    def build(self, arguments: Arguments) -> Hints:
+    def build(self, arguments: MakeArguments) -> Hints:
         def build() -> Any:
             return self.model_class(**arguments())
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.verifier.worker.arrays import Array
-from dtype_lint.verifier.worker.failures import CannotRun, describe
+from dtype_lint.runtime.arrays import Array
+from dtype_lint.runtime.failures import CannotRun, describe
 
 Shape = tuple[int, ...]
 _SMALLEST_VOCABULARY = 8

@@ -1,0 +1,143 @@
+"""The values of one function, and the places at which they are made and used."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, Flag, auto
+from typing import NamedTuple
+
+from dtype_lint.analysis.objects import Library
+from dtype_lint.frameworks.api import Api
+
+
+class Fact(Flag):
+    NONE = 0
+    ARRAY = auto()  # It has a `dtype`, though it may be NumPy's.
+    TENSOR = auto()  # It is the framework's own tensor.
+    INEXACT = auto()  # It is floating or complex.
+    OPERAND = auto()  # It is computed with, so it is not None, a list or a dict.
+    FEEDS_WEIGHTS = auto()  # A torch layer with weights takes it, so it has their dtype.
+
+
+TENSOR = Fact.ARRAY | Fact.TENSOR
+
+
+class Form(Enum):
+    UNKNOWN = auto()
+    INTEGER = auto()  # A Python integer.
+    NUMBER = auto()  # Any Python number.
+    SETTING = auto()  # What a constructor was given.
+    SHAPE = auto()
+    DTYPE = auto()
+    DEVICE = auto()
+    LIST = auto()  # One that is written out.
+    LIBRARY = auto()
+    LAYER = auto()
+    SELF = auto()
+    MERGE = auto()  # One of several values, by the path that was taken.
+    OPERATION = auto()
+
+
+class Fixed(Enum):
+    """A source of a dtype that is not one of the function's own values."""
+
+    FLOAT32 = auto()
+    DEFAULT = auto()  # The framework's default float.
+    WEIGHTS = auto()  # That of a torch model's weights.
+    AUTOCAST = auto()  # The half type that autocast narrows to.
+
+
+class Formula(NamedTuple):
+    """The sources whose dtypes a value's dtype is promoted from.
+
+    Two values with one formula have one dtype, unless both come from integers alone.
+    """
+
+    plain: frozenset[Term | Fixed]
+    autocast: frozenset[Term | Fixed]
+    complex: frozenset[Term | Fixed]  # Those that can make it complex: `abs` leaves none.
+    widened: bool = False  # CUDA's autocast makes it float32.
+
+    @classmethod
+    def of(cls, *sources: Term | Fixed) -> Formula:
+        return cls(frozenset(sources), frozenset(sources), frozenset(sources))
+
+    @property
+    def precision(self) -> Formula:
+        """What is left to compare where it is enough to know whether a dtype is half."""
+        return self._replace(complex=frozenset())
+
+
+@dataclass(eq=False)
+class Block:
+    """Code that is entered at its top, such as one arm of an `if`."""
+
+    parent: Block | None
+    exits: list[int]  # The times of its function's `return`, `break`, `continue` and `yield`.
+    caught: bool = False  # An exception in it may be handled.
+
+    def is_within(self, other: Block) -> bool:
+        block: Block | None = self
+        while block is not None and block is not other:
+            block = block.parent
+        return block is other
+
+
+class Place(NamedTuple):
+    block: Block
+    time: int  # Counts the function's expressions, in the order in which they run.
+
+    def implies(self, other: Place) -> bool:
+        """Tell whether every run that passes here, and works, also passes the other place."""
+        if not self.block.is_within(other.block):
+            return False
+        if other.time <= self.time:
+            return True
+        exits = self.block.exits
+        leaves = bisect_right(exits, self.time) != bisect_right(exits, other.time)
+        return exits is other.block.exits and not (leaves or other.block.caught)
+
+
+@dataclass(eq=False)
+class Term:
+    kind: Form
+    node: ast.AST
+    place: Place
+    framework: str = ""
+    facts: Fact = Fact.NONE  # What holds wherever it is used.
+    declared: Fact = Fact.NONE  # What holds once it is known to be an operand.
+    api: Api | None = None
+    library: Library | None = None
+    operands: Sequence[Term] = ()
+    ends: Sequence[Place] = ()  # For a merge, where each of its operands is handed over.
+    asked: Term | None = None  # The dtype argument.
+    formula: Formula | None = None
+    unbound: bool = False  # On some path, its name has no value.
+    escapes: bool = False  # Something other than a known operation takes it.
+    users: list[Term] = field(default_factory=list)
+    demands: list[tuple[Fact, Place]] = field(default_factory=list)
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in (Form.INTEGER, Form.NUMBER)
+
+    @property
+    def op(self) -> str:
+        return self.api.op if self.api and self.kind is Form.OPERATION else ""
+
+    @property
+    def dtype(self) -> Formula:
+        return self.formula or Formula.of(self)
+
+    def has(self, wanted: Fact, at: Place) -> bool:
+        """Tell whether facts hold at a place, by how the value is made or by how it is used."""
+        known = self.facts
+        for facts, place in self.demands:
+            if wanted in known:
+                break
+            if facts not in known and at.implies(place):
+                known |= facts | (self.declared if Fact.OPERAND in facts else Fact.NONE)
+        return wanted in known

@@ -1,0 +1,117 @@
+"""`dtype-lint repair`."""
+
+import argparse
+import contextlib
+import math
+import os
+from collections.abc import Mapping
+
+from dtype_lint.cli.arguments import Parser
+from dtype_lint.cli.console import say, write
+from dtype_lint.cli.verify import check_page_path, write_page
+from dtype_lint.cli.verify_arguments import TARGET_HELP, add_run_flags, run_options
+from dtype_lint.model.errors import UsageError
+from dtype_lint.model.phrases import shown
+from dtype_lint.model.targets import parse_target
+from dtype_lint.model.verdicts import Verification
+from dtype_lint.repair.repairing import Budget, find_repair
+from dtype_lint.report import repairs
+from dtype_lint.runtime.progress import StatusLine
+from dtype_lint.source.writing import WriteError, write_atomically
+
+_EPILOG = f"""\
+{TARGET_HELP}
+The diff goes to standard output, and its explanation to standard error.
+Exit codes: 0 a patch was found or none is needed, 1 none was found, 2 a usage error or a target
+that cannot be run."""
+
+
+def main(argv: list[str]) -> int:
+    flags = _parser().parse_args(argv)
+    options, target = run_options(flags), parse_target(flags.target)
+    if not 0 < flags.budget < math.inf:
+        raise UsageError(f"--budget must be a positive number of seconds, not {flags.budget}")
+    if not 0 <= flags.max_float32_share <= 1:
+        raise UsageError(f"--max-float32-share must be from 0 to 1, not {flags.max_float32_share}")
+    for path in flags.roots:
+        if not os.path.exists(path):
+            raise UsageError(f"--in {path}: no such file or folder")
+    check_page_path(flags.report)
+    roots = [os.path.realpath(path) for path in flags.roots]
+    limits = Budget(flags.budget, flags.max_float32_share)
+    with StatusLine() as status:
+        repair = find_repair(target, roots, options, limits, status, profile=bool(flags.report))
+    written = bool(repair.files) and not flags.diff
+    try:
+        if written:
+            _write_all(repair.files)
+    except UsageError:
+        write(repairs.diff(repair))  # The search was not for nothing.
+        raise
+    if flags.output_format == "json":
+        write(repairs.document(repair, written))
+    else:
+        write(repairs.diff(repair))
+        for line in repairs.summary(repair, written):
+            say(line)
+    if flags.report:
+        write_page(flags.report, Verification(repair.for_page(), options.tolerance))
+    if not repair.needed:
+        return 0 if any(each.verdict == "pass" for each in repair.wanted) else 2
+    return 0 if repair.files else 1
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="dtype-lint repair",
+        usage="dtype-lint repair TARGET --in PATH [PATH ...] [OPTIONS]",
+        description="Search for a small patch that makes half precision agree with float32.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("target", metavar="TARGET")
+    add(
+        "--in",
+        dest="roots",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="PATH",
+        help="the files and folders that may be changed",
+    )
+    add("--diff", action="store_true", help="print the patch, and write nothing")
+    add(
+        "--budget",
+        type=float,
+        default=Budget.seconds,
+        metavar="SECONDS",
+        help="stop after this long (default: %(default)g)",
+    )
+    add(
+        "--max-float32-share",
+        type=float,
+        default=Budget.float32_share,
+        metavar="SHARE",
+        help="the most matmul work that a patch may move to float32 (default: %(default)g)",
+    )
+    add_run_flags(parser)
+    add("--output-format", choices=("full", "json"), default="full")
+    return parser
+
+
+def _write_all(files: Mapping[str, tuple[bytes, bytes]]) -> None:
+    """Write every file or none: half of a patch has not been verified."""
+    started = []
+    try:
+        for path, (old, new) in files.items():
+            started.append(path)
+            write_atomically(path, new, expected=old)
+    except BaseException as error:
+        for path in started:
+            with contextlib.suppress(WriteError):  # It never got its new content.
+                write_atomically(path, files[path][0], expected=files[path][1])
+        if isinstance(error, WriteError):
+            message = f"cannot write {shown(started[-1])}: {error}; no file was changed"
+            raise UsageError(message) from None
+        raise

@@ -1,0 +1,1 @@
+"""A lint run: settings, discovery, the fix loop, suppression, the baseline and the cache."""

@@ -1,0 +1,248 @@
+"""Check or fix one file in memory. Nothing here writes, and nothing raises for a bad file."""
+
+import ast
+import gc
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from dtype_lint.lint.failures import explain_failure
+from dtype_lint.lint.settings import Policy
+from dtype_lint.model.catalogue import NOT_CHECKED
+from dtype_lint.model.diagnostics import (
+    UNUSED_SUPPRESSION,
+    Diagnostic,
+    FlowEnd,
+    Safety,
+    generated_from,
+)
+from dtype_lint.model.findings import Finding, Related
+from dtype_lint.source.loading import load_source
+from dtype_lint.source.python import Source, SourceError
+
+if TYPE_CHECKING:
+    from dtype_lint.lint.checker import Checker
+
+Action = Literal["check", "fix", "fix-unsafe", "add-noqa", "find-unused", "remove-unused"]
+Spot = tuple[str, int | None, int]  # A diagnostic's code, cell and line.
+
+_MAX_EXCERPT = 2000
+# Callers turn the collector off for speed. Past this many new objects, some must be cycles.
+_MAX_UNCOLLECTED = 1_000_000
+
+
+class FileJob(NamedTuple):
+    """What to do with the file at an absolute path."""
+
+    path: str
+    policy: Policy
+    action: Action = "check"
+    data: bytes | None = None  # Stands in for the file's content.
+    excused: frozenset[Spot] = frozenset()  # Findings that are neither edited nor reported.
+    line_length: int | None = None  # That of the project, which fixes keep to.
+
+
+class NewContent(NamedTuple):
+    """A file's new content, which parses and has not been written."""
+
+    old: bytes
+    new: bytes
+    counts: Counter[str]  # The findings that it deals with, by code.
+    diagnostics_before: list[Diagnostic]
+    generated_from: str | None
+    unsafe: bool = False  # Whether an unsafe fix is among them.
+
+
+class FileResult(NamedTuple):
+    """With a rewrite, `diagnostics` is what remains after it."""
+
+    path: str
+    diagnostics: list[Diagnostic]
+    dependencies: frozenset[str] = frozenset()
+    rewrite: NewContent | None = None
+    warnings: tuple[str, ...] = ()
+    repeatable: bool = True  # False after a failure that the file's content does not explain.
+
+
+class Engine:
+    """Runs jobs one after another. It remembers imported modules, so make a new one after edits."""
+
+    def __init__(self) -> None:
+        self._checker: Checker | None = None
+        self._dependencies: set[str] = set()
+        self._warnings: list[str] = []
+
+    def run(self, job: FileJob) -> FileResult:
+        self._dependencies, self._warnings = set(), []
+        if gc.get_count()[0] > _MAX_UNCOLLECTED:
+            gc.collect()
+        source = None
+        try:
+            source = load_source(job.path, job.data)
+            diagnostics, rewrite = self._act(job, source)
+        except SourceError as error:
+            return not_checked(job, error, source)
+        except Exception as error:
+            return not_checked(job, SourceError(explain_failure(error)), source)
+        dependencies = frozenset(self._dependencies)
+        return FileResult(job.path, diagnostics, dependencies, rewrite, tuple(self._warnings))
+
+    def findings(
+        self, source: Source, policy: Policy, tree: ast.Module | None = None, *, noqa: bool = True
+    ) -> list[Finding]:
+        """Return the findings that are selected and not suppressed, placed in `source.text`."""
+        findings = [
+            _with_configured_safety(finding, policy)
+            for finding in self._analyse(source, policy, tree)
+            if finding.level != "note" or finding.code in policy.named_codes
+        ]
+        if not findings:
+            return findings
+        from dtype_lint.lint.suppression import Suppressions, may_hide
+
+        if not may_hide(source.text, {each.line for each in findings}):
+            return findings
+        suppressions = Suppressions(source.text, noqa=noqa)
+        return [each for each in findings if not suppressions.hides(each.code, each.line)]
+
+    def _analyse(self, source: Source, policy: Policy, tree: ast.Module | None) -> list[Finding]:
+        from dtype_lint.analysis.modules import mentions_framework
+        from dtype_lint.lint.checker import Checker
+
+        if tree is None and not mentions_framework(source.text):
+            source.check_syntax()
+            return []
+        self._checker = self._checker or Checker()
+        checked = self._checker.check(
+            source.path, source.text, tree or source.parse(), policy.codes, policy.target_dtypes
+        )
+        self._dependencies |= checked.dependencies
+        return checked.findings
+
+    def _act(self, job: FileJob, source: Source) -> tuple[list[Diagnostic], NewContent | None]:
+        if job.action in ("find-unused", "remove-unused"):
+            return self._unused(job, source)
+        findings = self.findings(source, job.policy)
+        excused = {
+            (each.code, each.line)
+            for each in findings
+            if (each.code, *source.locate(each.line)) in job.excused
+        }
+        findings = [each for each in findings if (each.code, each.line) not in excused]
+        before = describe(source, findings)
+        edited, handled = source, list[Finding]()
+        if job.action == "add-noqa" and findings:
+            from dtype_lint.lint.suppression_edits import additions
+
+            edited = source.apply(list(additions(source, findings)))
+            edited.parse()
+            handled, findings = findings, []
+        elif job.action != "check" and any(each.fix for each in findings):
+            from dtype_lint.lint.fixing import FixLoop
+
+            def check(fixed: Source, tree: ast.Module) -> list[Finding]:
+                return self.findings(fixed, job.policy, tree)
+
+            loop = FixLoop(check, job.action == "fix-unsafe", excused, job.line_length)
+            edited, findings, handled, self._warnings = loop.run(source, findings)
+        if edited.data == source.data:
+            return before, None
+        counts = Counter(each.code for each in handled)
+        unsafe = any(each.fix and not each.fix.safe for each in handled)
+        origin = generated_from(source.text)
+        rewrite = NewContent(source.data, edited.data, counts, before, origin, unsafe)
+        return describe(edited, findings), rewrite
+
+    def _unused(self, job: FileJob, source: Source) -> tuple[list[Diagnostic], NewContent | None]:
+        from dtype_lint.lint.suppression import Suppressions
+        from dtype_lint.lint.suppression_edits import find_unused, removal
+        from dtype_lint.model.catalogue import RULES
+
+        tree = source.parse()
+        suppressions = Suppressions(source.text)
+        if not suppressions.directives:
+            return [], None
+        # A comment is needed as long as any selection of rules would report its line.
+        findings = self._analyse(source, Policy(tuple(RULES), ()), tree)
+        unused = list(find_unused(suppressions, findings))
+        before = describe(source, [each.as_finding(source.path) for each in unused])
+        if job.action == "find-unused" or not unused:
+            return before, None
+        edited = source.apply(removal(source, unused))
+        edited.parse()
+        counts = Counter({UNUSED_SUPPRESSION.code: len(unused)})
+        return [], NewContent(source.data, edited.data, counts, before, generated_from(source.text))
+
+
+def _with_configured_safety(finding: Finding, policy: Policy) -> Finding:
+    if finding.fix is None or finding.code in policy.unfixable:
+        return finding._replace(fix=None)
+    if finding.code in policy.unsafe_fixes:
+        return finding._replace(fix=finding.fix._replace(safe=False))
+    if finding.code in policy.safe_fixes:
+        return finding._replace(fix=finding.fix._replace(safe=True))
+    return finding
+
+
+def describe(source: Source, findings: Sequence[Finding]) -> list[Diagnostic]:
+    """Place findings as the user knows their file, and attach the lines that they point at."""
+    if not findings:
+        return []
+    sources: dict[str, Source] = {source.path: source}
+    origin = generated_from(source.text)
+
+    def place(related: Related) -> FlowEnd:
+        if related.path not in sources:
+            sources[related.path] = _load_or_empty(related.path)
+        other = sources[related.path]
+        cell, line = other.locate(related.line)
+        excerpt = other.line(related.line)[:_MAX_EXCERPT]
+        return FlowEnd(
+            related.path, line, cell, other.file_line(related.line), related.message, excerpt
+        )
+
+    diagnostics = []
+    for finding in findings:
+        cell, line = source.locate(finding.line)
+        safety: Safety = "safe" if finding.fix and finding.fix.safe else "unsafe"
+        diagnostics.append(
+            Diagnostic(
+                path=source.path,
+                cell=cell,
+                line=line,
+                column=finding.column,
+                end_line=line + finding.end_line - finding.line,
+                end_column=finding.end_column,
+                code=finding.code,
+                level=finding.level,
+                message=finding.message,
+                file_line=source.file_line(finding.line),
+                source=source.line(finding.line)[:_MAX_EXCERPT],
+                related=tuple(map(place, finding.related)),
+                fix=safety if finding.fix else None,
+                fix_summary=finding.fix.summary if finding.fix else "",
+                generated_from=origin,
+            )
+        )
+    return diagnostics
+
+
+def _load_or_empty(path: str) -> Source:
+    try:
+        return load_source(path)
+    except SourceError:
+        return Source(path, b"", "")
+
+
+def not_checked(job: FileJob, error: SourceError, source: Source | None = None) -> FileResult:
+    """Report a file that could not be handled, unless that is switched off for it."""
+    line, column = error.line, error.column
+    finding = Finding(NOT_CHECKED, "error", str(error), job.path, line, column, line, column + 1)
+    shown = NOT_CHECKED in job.policy.codes
+    if source is not None and shown:
+        from dtype_lint.lint.suppression import Suppressions
+
+        shown = not Suppressions(source.text).hides(NOT_CHECKED, line)
+    diagnostics = describe(source or Source(job.path, b"", ""), [finding] if shown else [])
+    kept = [each for each in diagnostics if (each.code, each.cell, each.line) not in job.excused]
+    return FileResult(job.path, kept, repeatable=False)

@@ -1,0 +1,149 @@
+"""Apply one file's fixes, and check it again, until none is left. A bad fix costs only itself."""
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from dtype_lint.fixers import planning, wrapping
+from dtype_lint.lint.failures import explain_failure
+from dtype_lint.model.edits import Fix, Splice
+from dtype_lint.model.findings import Finding
+from dtype_lint.source.python import Source, SourceError
+
+Recheck = Callable[[Source, ast.Module], list[Finding]]
+CodeAndLine = tuple[str, int]  # A rule's code, and a line of the text before any fix.
+
+# One fix may uncover the next on its line. Beyond this many, they are going round in a circle.
+_SPARE_FIXES = 4
+
+
+class FixedFile(NamedTuple):
+    source: Source
+    remaining: list[Finding]
+    fixed: list[Finding]
+    warnings: list[str]
+
+
+class _Step(NamedTuple):
+    source: Source
+    tree: ast.Module
+    applied: set[Fix]
+    old_lines: list[int]  # For each line, the one before the step that it comes from.
+
+
+class _Unsettled(Exception):
+    def __init__(self, spots: set[CodeAndLine]) -> None:
+        self.spots = spots
+
+
+class FixLoop:
+    """`excused` are the findings that must be neither fixed nor reported."""
+
+    def __init__(
+        self, check: Recheck, unsafe: bool, excused: set[CodeAndLine], width: int | None
+    ) -> None:
+        self._check, self._unsafe, self._excused, self._width = check, unsafe, excused, width
+        self._barred: set[CodeAndLine] = set()
+        self._warnings: dict[str, None] = {}
+
+    def run(self, source: Source, findings: list[Finding]) -> FixedFile:
+        self._width = self._width or wrapping.own_width(source.text)
+        while True:
+            try:
+                return self._settle(source, findings)
+            except _Unsettled as unsettled:
+                self._barred |= unsettled.spots
+                for code, line in sorted(unsettled.spots):
+                    self._warn(source, code, line, "it did not settle")
+
+    def _settle(self, original: Source, findings: list[Finding]) -> FixedFile:
+        source, origins = original, list(range(len(original.lines) + 1))
+        fixed: list[Finding] = []
+        first, applied = (
+            Counter((each.code, each.line) for each in findings),
+            Counter[CodeAndLine](),
+        )
+        while True:
+            fixable = [each for each in findings if self._may_fix(each, original, origins)]
+            step = self._apply_sound_fixes(source, fixable) if fixable else None
+            if step is None:
+                return FixedFile(source, findings, fixed, list(self._warnings))
+            done = [each for each in fixable if each.fix in step.applied]
+            fixed += done
+            applied.update((each.code, origins[each.line]) for each in done)
+            if circling := {s for s, count in applied.items() if count > first[s] + _SPARE_FIXES}:
+                raise _Unsettled(circling)
+            source, origins = step.source, [origins[line] for line in step.old_lines]
+            findings = self._check(source, step.tree)
+            findings = [f for f in findings if (f.code, origins[f.line]) not in self._excused]
+
+    def _may_fix(self, finding: Finding, original: Source, origins: list[int]) -> bool:
+        fix, line = finding.fix, origins[finding.line]
+        if fix is None or not (fix.safe or self._unsafe) or (finding.code, line) in self._barred:
+            return False
+        # A baseline knows a finding by the text of its line.
+        edited = {origins[each] for each in planning.edited_lines(fix.edits, between=False)}
+        if accepted := sorted(code for code, each in self._excused if each in edited):
+            reason = f"it would edit the line of an accepted {accepted[0]}, and so bring that back"
+            self._warn(original, finding.code, line, reason)
+        return not accepted
+
+    def _warn(self, original: Source, code: str, line: int, reason: str) -> None:
+        cell, number = original.locate(line)
+        where = f"line {number}" + (f" of cell {cell}" if cell else "")
+        self._warnings[f"the fix for {code} on {where} was not applied: {reason}"] = None
+
+    def _apply_sound_fixes(self, source: Source, fixable: list[Finding]) -> _Step | None:
+        try:
+            return self._apply(source, fixable)
+        except Exception:
+            # Find the bad fix by trying each alone.
+            sound = [each for each in fixable if self._attempt(source, [each])]
+            return self._attempt(source, sound) if sound else None
+
+    def _attempt(self, source: Source, fixable: list[Finding]) -> _Step | None:
+        try:
+            return self._apply(source, fixable)
+        except Exception as error:
+            reason = explain_failure(error)
+            self._warnings[f"a fix for {fixable[0].code} was not applied: {reason}"] = None
+            return None
+
+    def _apply(self, source: Source, fixable: list[Finding]) -> _Step | None:
+        planned = planning.plan(source.text, [each.fix for each in fixable if each.fix])
+        edited = source.apply(planned.splices)
+        if edited.data == source.data:
+            return None
+        try:
+            tree = edited.parse()
+        except SourceError as error:
+            raise SourceError(f"the result would not parse ({error})") from None
+        old_lines = _old_lines(planned.splices, len(source.lines))
+        written = _written_lines(planned.splices)
+        if breaks := wrapping.wrap_lines(edited.text, tree, written, self._width or 0):
+            old_lines = [old_lines[line] for line in _old_lines(breaks, len(edited.lines))]
+            edited = edited.apply(breaks)
+            tree = edited.parse()
+        return _Step(edited, tree, set(planned.applied), old_lines)
+
+
+def _old_lines(splices: Iterable[Splice], count: int) -> list[int]:
+    lines, done = [0], 0
+    for splice in splices:
+        lines += range(done + 1, splice.line + 1)
+        lines += [splice.line] * splice.text.count("\n")
+        done = splice.end_line
+        lines[-1] = done if splice.end_line > splice.line and not splice.end_column else lines[-1]
+    return [*lines, *range(done + 1, count + 1)]
+
+
+def _written_lines(splices: Sequence[Splice]) -> Iterator[int]:
+    """Yield the lines, after the splices, that hold new text."""
+    shift = 0
+    for splice in splices:
+        added = splice.text.count("\n")
+        # What begins with a line break leaves the line before it as it was.
+        first = splice.line + shift + splice.text.startswith("\n")
+        yield from range(first, splice.line + shift + added + 1)
+        shift += added - (splice.end_line - splice.line)

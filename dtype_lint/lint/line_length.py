@@ -1,0 +1,55 @@
+"""The line length that a project has set for ruff, black or flake8."""
+
+import configparser
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from dtype_lint.lint.settings import parse_toml
+
+_FORMATTERS_DEFAULT, _FLAKE8_DEFAULT = 88, 79
+
+
+@cache
+def configured_line_length(folder: str) -> int | None:
+    """Return the length from the nearest folder that configures one of the tools."""
+    found = list(_configured(folder))
+    if found:
+        stated = [length for length, _ in found if type(length) is int and length > 0]
+        return stated[0] if stated else found[0][1]
+    parent = os.path.dirname(folder)
+    if parent == folder or os.path.exists(os.path.join(folder, ".git")):
+        return None
+    return configured_line_length(parent)
+
+
+def _configured(folder: str) -> Iterator[tuple[object, int]]:
+    """Yield what each tool is set to, if anything, and its default. Formatters come first."""
+    for name in (".ruff.toml", "ruff.toml"):
+        if (table := _toml(os.path.join(folder, name))) is not None:
+            yield table.get("line-length"), _FORMATTERS_DEFAULT
+    tools = (_toml(os.path.join(folder, "pyproject.toml")) or {}).get("tool")
+    for name in ("ruff", "black") if isinstance(tools, dict) else ():
+        if isinstance(tools, dict) and isinstance(table := tools.get(name), dict):
+            yield table.get("line-length", table.get("line_length")), _FORMATTERS_DEFAULT
+    for name in (".flake8", "setup.cfg", "tox.ini"):
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read(os.path.join(folder, name), encoding="utf-8-sig")
+        except (configparser.Error, UnicodeError):
+            continue  # Another tool's broken file is that tool's to report.
+        if parser.has_section("flake8"):
+            section = parser["flake8"]
+            text = section.get("max-line-length") or section.get("max_line_length") or ""
+            yield int(text) if text.isdecimal() else None, _FLAKE8_DEFAULT
+
+
+def _toml(path: str) -> dict[str, Any] | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return parse_toml(file.read())
+    except (OSError, ValueError):
+        return None

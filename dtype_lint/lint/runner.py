@@ -1,0 +1,190 @@
+"""Check or rewrite many files, with the cache and the pool."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from dtype_lint.lint.discovery import find_files
+from dtype_lint.lint.engine import Action, Engine, FileJob, FileResult, NewContent
+from dtype_lint.lint.settings import Overrides, SettingsFinder
+from dtype_lint.model.diagnostics import Diagnostic
+
+Filter = Callable[[list[Diagnostic]], list[Diagnostic]]
+WriteHook = Callable[[str, bytes, bytes], None]  # A path, its old content and its new.
+
+# Each worker must have about this much source to earn its start-up and its own imports.
+_BYTES_PER_PROCESS = 300_000
+_MAX_ROUNDS = 5
+
+
+class LintRun(NamedTuple):
+    """What remains to report, what was rewritten by path, and (path, text) warnings."""
+
+    diagnostics: list[Diagnostic]
+    rewrites: dict[str, NewContent]
+    warnings: list[tuple[str, str]]
+
+
+class Runner:
+    """Works on absolute paths. `contents` stands in for files, which are then never written."""
+
+    def __init__(
+        self,
+        finder: SettingsFinder,
+        *,
+        jobs: int | None = None,
+        cache: bool = False,
+        contents: dict[str, bytes] | None = None,
+    ) -> None:
+        self._finder = finder
+        self._processes = jobs or _cores()
+        self._contents = contents or {}
+        self._use_cache = cache and not contents
+
+    def check(self, files: Sequence[str]) -> list[Diagnostic]:
+        return [each for result in self._cached(files, "check") for each in result.diagnostics]
+
+    def run(
+        self,
+        files: Sequence[str],
+        action: Action,
+        *,
+        keep: Filter | None = None,
+        write: bool = False,
+        before_write: WriteHook | None = None,
+    ) -> LintRun:
+        """Act on the diagnostics that `keep` returns. Without `write`, no file changes."""
+        latest: dict[str, FileResult] = {}
+        outcome = LintRun([], {}, [])
+        pending = list(files)
+        for remaining in reversed(range(_MAX_ROUNDS)):
+            written = set()
+            for result in self._act(pending, action if remaining else "check", keep):
+                latest[result.path] = _commit(result, outcome, write, before_write)
+                if write and latest[result.path].rewrite:
+                    written.add(result.path)
+            # Every file was checked against the old helpers, so that the order does not matter.
+            pending = [p for p in files if not written.isdisjoint(latest[p].dependencies)]
+            if not pending:
+                break
+        outcome.diagnostics.extend(each for path in files for each in latest[path].diagnostics)
+        return outcome._replace(warnings=sorted(set(outcome.warnings)))
+
+    def _act(self, files: Sequence[str], action: Action, keep: Filter | None) -> list[FileResult]:
+        if action in ("find-unused", "remove-unused"):
+            return self._execute([self._job(path, action) for path in files])
+        if keep is None:  # Fixing can then start at once, instead of after a first check.
+            return self._cached(files, action)
+        known = self._cached(files, "check")
+        kept = set(keep([each for result in known for each in result.diagnostics]))
+        results, jobs = {}, []
+        for result in known:
+            shown = [each for each in result.diagnostics if each in kept]
+            results[result.path] = result._replace(diagnostics=shown)
+            if has_work(shown, action):
+                excused = _spots(result.diagnostics) - _spots(shown)
+                jobs.append(self._job(result.path, action)._replace(excused=excused))
+        results.update((result.path, result) for result in self._execute(jobs))
+        return list(results.values())
+
+    def _cached(self, files: Sequence[str], action: Action) -> list[FileResult]:
+        jobs = [self._job(path, action) for path in files]
+        if not (self._use_cache and jobs):
+            return self._execute(jobs)
+        from dtype_lint.lint.cache import Cache
+
+        cache = Cache()
+        roots = {path: self._finder.for_file(path).root for path in files}
+        results = {}
+        for job in jobs:
+            hit = cache.get(roots[job.path], job.path, job.policy)
+            if hit is not None and not has_work(hit.diagnostics, action):
+                results[job.path] = hit
+        missed = [job for job in jobs if job.path not in results]
+        results.update((result.path, result) for result in self._execute(missed))
+        fresh = [(roots[job.path], job.policy, results[job.path]) for job in missed]
+        cache.put_all([entry for entry in fresh if entry[2].rewrite is None])
+        return [results[path] for path in files]
+
+    def _job(self, path: str, action: Action) -> FileJob:
+        policy = self._finder.for_file(path).policy_for(path)
+        width = self._finder.line_length(path) if action in ("fix", "fix-unsafe") else None
+        return FileJob(path, policy, action, self._contents.get(path), line_length=width)
+
+    def _execute(self, jobs: Sequence[FileJob]) -> list[FileResult]:
+        processes = min(self._processes, len(jobs))
+        if processes > 1:
+            processes = min(processes, sum(_size(job.path) for job in jobs) // _BYTES_PER_PROCESS)
+        if processes > 1:
+            from dtype_lint.lint.pool import run_in_parallel
+
+            return run_in_parallel(jobs, processes)
+        engine = Engine()
+        return [engine.run(job) for job in jobs]
+
+
+def lint_paths(paths: Iterable[str], overrides: Overrides | None = None) -> list[Diagnostic]:
+    """Check files and folders under their own settings, with no cache and no baseline."""
+    finder = SettingsFinder(overrides)
+    return Runner(finder).check(find_files(paths, finder))
+
+
+def fix_source(
+    path: str, data: bytes, overrides: Overrides | None = None, *, unsafe: bool = False
+) -> FileResult:
+    """Fix `data` as if it stood at `path`. The new bytes, if any, are in `rewrite.new`."""
+    path = os.path.abspath(path)
+    finder = SettingsFinder(overrides)
+    job = FileJob(
+        path, finder.for_file(path).policy_for(path), "fix-unsafe" if unsafe else "fix", data
+    )
+    return Engine().run(job._replace(line_length=finder.line_length(path)))
+
+
+def _commit(
+    result: FileResult, outcome: LintRun, write: bool, before_write: WriteHook | None
+) -> FileResult:
+    """Record a result's rewrite, and return the result as it then stands."""
+    outcome.warnings.extend((result.path, warning) for warning in result.warnings)
+    rewrite = result.rewrite
+    if rewrite is None:
+        return result
+    if write:
+        from dtype_lint.source.writing import WriteError, write_atomically
+
+        if before_write:
+            before_write(result.path, rewrite.old, rewrite.new)
+        try:
+            write_atomically(result.path, rewrite.new, expected=rewrite.old)
+        except WriteError as error:
+            outcome.warnings.append((result.path, f"not changed: {error}"))
+            return result._replace(diagnostics=rewrite.diagnostics_before, rewrite=None)
+    if earlier := outcome.rewrites.get(result.path):
+        counts, unsafe = earlier.counts + rewrite.counts, earlier.unsafe or rewrite.unsafe
+        rewrite = earlier._replace(new=rewrite.new, counts=counts, unsafe=unsafe)
+    outcome.rewrites[result.path] = rewrite
+    return result
+
+
+def has_work(diagnostics: Sequence[Diagnostic], action: Action) -> bool:
+    if action == "add-noqa":
+        return bool(diagnostics)
+    wanted = {"fix": ("safe",), "fix-unsafe": ("safe", "unsafe")}.get(action, ())
+    return any(each.fix in wanted for each in diagnostics)
+
+
+def _spots(diagnostics: Iterable[Diagnostic]) -> frozenset[tuple[str, int | None, int]]:
+    return frozenset((each.code, each.cell, each.line) for each in diagnostics)
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return min(os.cpu_count() or 1, 60)  # Windows cannot wait for more.

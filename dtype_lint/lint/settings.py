@@ -1,0 +1,262 @@
+"""Settings from `[tool.dtype-lint]`, found from each file upward, under the command line's."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from dtype_lint.lint.patterns import Patterns, user_patterns
+from dtype_lint.lint.selection import Selection, expand, parse_selectors, resolve, split_words
+from dtype_lint.model.errors import UsageError, suggestion
+
+HALF_DTYPES = ("bfloat16", "float16")
+_KEYS = (
+    "select",
+    "extend-select",
+    "ignore",
+    "per-file-ignores",
+    "exclude",
+    "respect-gitignore",
+    "target-dtype",
+    "extend-safe-fixes",
+    "extend-unsafe-fixes",
+    "unfixable",
+    "baseline",
+    "verify",
+)
+_VERIFY_KEYS = ("targets",)
+
+
+class Policy(NamedTuple):
+    """Everything in the settings that decides one file's findings."""
+
+    codes: tuple[str, ...]
+    named_codes: tuple[str, ...]  # Only these show findings of level "note".
+    target_dtypes: tuple[str, ...] = HALF_DTYPES
+    safe_fixes: tuple[str, ...] = ()
+    unsafe_fixes: tuple[str, ...] = ()
+    unfixable: tuple[str, ...] = ()
+
+
+class Overrides(NamedTuple):
+    """What the command line says."""
+
+    choice: Selection = Selection()
+    target_dtypes: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    baseline: str | None = None
+    isolated: bool = False
+
+
+class Settings(NamedTuple):
+    """The settings in force under one folder. Paths are absolute."""
+
+    root: str  # The folder of the pyproject.toml, or the working directory if there is none.
+    policy: Policy
+    per_file_ignores: tuple[tuple[Patterns, frozenset[str]], ...]
+    excludes: tuple[Patterns, ...]
+    respect_gitignore: bool
+    baseline: str | None
+    verify_targets: tuple[str, ...]  # As written: files in them are relative to `root`.
+
+    def policy_for(self, path: str) -> Policy:
+        codes = self.policy.codes
+        for patterns, ignored in self.per_file_ignores:
+            if patterns.verdict(path):
+                codes = tuple(code for code in codes if code not in ignored)
+        return self.policy._replace(codes=codes)
+
+    def located_targets(self) -> list[str]:
+        """Return the verify targets, with their files as seen from the working directory."""
+        targets = []
+        for target in self.verify_targets:
+            scheme, path, member = re.split(r"^(hf:|)(.*?)(:\w+|)$", target, flags=re.DOTALL)[1:4]
+            located = os.path.join(self.root, path)
+            if path.endswith(".py") or (scheme and os.path.isdir(located)):
+                target = scheme + os.path.relpath(located) + member
+            targets.append(target)
+        return targets
+
+    def is_excluded(self, path: str, is_folder: bool = False) -> bool:
+        return any(patterns.verdict(path, is_folder) for patterns in self.excludes)
+
+
+class SettingsFinder:
+    """Finds the nearest pyproject.toml that has our table. Raises `UsageError` for a bad one."""
+
+    def __init__(self, overrides: Overrides | None = None) -> None:
+        self._overrides = overrides or Overrides()
+        self._default = _build(os.getcwd(), _Table({}, ""), self._overrides)
+        self._by_folder: dict[str, Settings] = {}
+
+    def line_length(self, path: str) -> int | None:
+        """Return the length that a file's project has set for its formatter or its linter."""
+        from dtype_lint.lint.line_length import configured_line_length
+
+        return None if self._overrides.isolated else configured_line_length(os.path.dirname(path))
+
+    def for_file(self, path: str) -> Settings:
+        return self.for_folder(os.path.dirname(path))
+
+    def for_folder(self, folder: str) -> Settings:
+        """Return the settings for an absolute folder."""
+        if self._overrides.isolated:
+            return self._default
+        if folder not in self._by_folder:
+            table = _read_table(os.path.join(folder, "pyproject.toml"))
+            parent = os.path.dirname(folder)
+            if table is not None:
+                settings = _build(folder, table, self._overrides)
+            else:
+                settings = self._default if parent == folder else self.for_folder(parent)
+            self._by_folder[folder] = settings
+        return self._by_folder[folder]
+
+
+def parse_dtypes(values: Iterable[str], where: str) -> tuple[str, ...]:
+    dtypes: set[str] = set()
+    for word in split_words(values) or [""]:
+        if word.lower() == "both":
+            dtypes.update(HALF_DTYPES)
+        elif word.lower() in HALF_DTYPES:
+            dtypes.add(word.lower())
+        else:
+            raise UsageError(f"unknown dtype {word!r} in {where}; use float16, bfloat16 or both")
+    return tuple(sorted(dtypes))
+
+
+class _Table:
+    """A TOML table whose errors name the key and the file."""
+
+    def __init__(self, values: Any, file: str, name: str = "tool.dtype-lint") -> None:
+        if not isinstance(values, dict):
+            raise UsageError(f"{name} of {file} must be a table")
+        self.values: dict[str, Any] = values
+        self._file = file
+        self._name = name
+
+    def where(self, key: str) -> str:
+        return f"{self._name}.{key} of {self._file}"
+
+    def allow_only(self, keys: tuple[str, ...]) -> None:
+        for key in self.values:
+            if key not in keys:
+                hint = suggestion(key, keys) or f"; the keys are {', '.join(keys)}"
+                raise UsageError(f"unknown key {key!r} in [{self._name}] of {self._file}{hint}")
+
+    def table(self, key: str) -> "_Table":
+        return _Table(self.values.get(key, {}), self._file, f"{self._name}.{key}")
+
+    def strings(self, key: str) -> tuple[str, ...]:
+        value = self.values.get(key, [])
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, str) for item in items):
+            raise UsageError(f"{self.where(key)} must be a list of strings")
+        return tuple(items)
+
+    def string(self, key: str) -> str | None:
+        value = self.values.get(key)
+        if value is not None and not (isinstance(value, str) and value):
+            raise UsageError(f"{self.where(key)} must be a string that is not empty")
+        return value
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.values.get(key, default)
+        if not isinstance(value, bool):
+            raise UsageError(f"{self.where(key)} must be true or false")
+        return value
+
+    def selectors(self, key: str) -> tuple[str, ...]:
+        return parse_selectors(self.strings(key), self.where(key))
+
+    def codes(self, key: str) -> tuple[str, ...]:
+        return tuple(sorted(expand(self.selectors(key))))
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    """Raises `ValueError`."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(data.decode("utf-8-sig"))
+
+
+def _read_table(file: str) -> _Table | None:
+    if not os.path.isfile(file):
+        return None
+    try:
+        with open(file, "rb") as stream:
+            data = stream.read()
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    # Another project's file may be broken or huge, and is no concern of ours.
+    if not re.search(rb"(?i)dtype[-_]?lint", data.replace(b"\0", b"")):
+        return None
+    try:
+        tools = parse_toml(data).get("tool")
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not valid UTF-8, which TOML requires") from None
+    except ValueError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None
+    for name in tools if isinstance(tools, dict) else ():
+        if name != "dtype-lint" and re.fullmatch(r"(?i)dtype[-_]?lint", name):
+            raise UsageError(f"unknown table [tool.{name}] in {file}; write [tool.dtype-lint]")
+    if isinstance(tools, dict) and "dtype-lint" in tools:
+        return _Table(tools["dtype-lint"], file)
+    return None
+
+
+def _build(root: str, table: _Table, overrides: Overrides) -> Settings:
+    table.allow_only(_KEYS)
+    verify = table.table("verify")
+    verify.allow_only(_VERIFY_KEYS)
+    ignores = table.table("per-file-ignores")
+    excludes = (
+        (root, table.strings("exclude"), table.where("exclude")),
+        (os.getcwd(), overrides.exclude, "--exclude"),
+    )
+    baseline = table.string("baseline")
+    return Settings(
+        root=root,
+        policy=_policy(table, overrides),
+        per_file_ignores=tuple(
+            (
+                _patterns(root, (key,), table.where("per-file-ignores")),
+                frozenset(ignores.codes(key)),
+            )
+            for key in ignores.values
+        ),
+        excludes=tuple(_patterns(*each) for each in excludes if each[1]),
+        respect_gitignore=table.flag("respect-gitignore", True),
+        baseline=overrides.baseline or (baseline and os.path.abspath(os.path.join(root, baseline))),
+        verify_targets=verify.strings("targets"),
+    )
+
+
+def _policy(table: _Table, overrides: Overrides) -> Policy:
+    choice = Selection(
+        table.selectors("select") if "select" in table.values else None,
+        table.selectors("extend-select"),
+        table.selectors("ignore"),
+    )
+    codes, named = resolve([choice, overrides.choice])
+    dtypes: tuple[str, ...] = HALF_DTYPES
+    if "target-dtype" in table.values:
+        dtypes = parse_dtypes(table.strings("target-dtype"), table.where("target-dtype"))
+    return Policy(
+        codes=tuple(sorted(codes)),
+        named_codes=tuple(sorted(named)),
+        target_dtypes=overrides.target_dtypes or dtypes,
+        safe_fixes=table.codes("extend-safe-fixes"),
+        unsafe_fixes=table.codes("extend-unsafe-fixes"),
+        unfixable=table.codes("unfixable"),
+    )
+
+
+def _patterns(folder: str, patterns: tuple[str, ...], where: str) -> Patterns:
+    try:
+        return user_patterns(folder, patterns)
+    except (ValueError, re.error) as error:
+        raise UsageError(f"bad pattern in {where}: {error}") from None

@@ -1,0 +1,52 @@
+"""Phrases that the formats share."""
+
+from collections import Counter
+
+from dtype_lint.model.phrases import plural, shown
+from dtype_lint.model.verdicts import LinkedFinding, Origin, Result, Verification
+from dtype_lint.source.loading import load_source
+from dtype_lint.source.python import SourceError
+
+
+def precision(result: Result) -> str:
+    return f"{result.dtype} {result.mode}" if result.mode else result.dtype
+
+
+def place(origin: Origin) -> str:
+    return f"{shown(origin.path)}:{origin.line}"
+
+
+def sentence(result: Result) -> str:
+    """Say everything that matters about a result on one line."""
+    where = f" at {place(result.origin)}" if result.origin else ""
+    on = f" on {result.device}" if result.device else ""
+    return f"{result.target} ({precision(result)}{on}): {result.verdict}{where}: {result.reason}"
+
+
+def finding_text(finding: LinkedFinding) -> str:
+    return f"{finding.code} at line {finding.line}: {finding.message}"
+
+
+def weights_text(weights: str) -> str:
+    if weights == "random":
+        return "random, which cannot show an overflow that needs a checkpoint's (see --weights)"
+    return weights
+
+
+def summary(report: Verification) -> str:
+    counts = Counter(result.verdict for result in report.results)
+    listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    text = f"{plural(len(report.results), 'result')}: {listed}. Device: {report.device}."
+    if any(each.mode == "autocast" and each.device == "cpu" for each in report.results):
+        text += " Autocast followed CUDA's policy, on the CPU."
+    return text
+
+
+def excerpt(origin: Origin, around: int) -> list[tuple[int, str]]:
+    """Return the blamed line and its neighbours, numbered."""
+    try:
+        source = load_source(origin.path)
+    except SourceError:
+        return []
+    numbers = range(max(1, origin.line - around), min(len(source.lines), origin.line + around) + 1)
+    return [(number, source.line(number)) for number in numbers]

@@ -1,0 +1,1 @@
+"""Worker processes, and tracing that works in any process."""

@@ -1,0 +1,59 @@
+"""Describe an exception of the user's code, and find the line that it came from."""
+
+import re
+import traceback
+
+from dtype_lint.model.verdicts import Origin, SourceLine
+from dtype_lint.runtime.importing import missing_module_advice, real_path
+from dtype_lint.runtime.places import is_framework_path
+
+_ANSI = re.compile(r"\x1b\[[0-9;]*m")
+_QUOTED_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_BOILERPLATE = re.compile(
+    r"(?:Call a|A)rguments received by.*|-{10,}\s*For simplicity, JAX.*|\{\{function_node.*?\}\}",
+    re.DOTALL,
+)
+_LONGEST_MESSAGE = 400
+
+
+class CannotRun(Exception):
+    """The target cannot be run as given. The message tells the user what to change."""
+
+
+class WrongFlag(CannotRun):
+    """No target can be run with these flags."""
+
+
+def describe(error: BaseException) -> str:
+    """Return one line, without the wrapping that Keras and AutoGraph put round the cause."""
+    if isinstance(error, CannotRun):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        return missing_module_advice(error)
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({error.code!r})"
+    text = _ANSI.sub("", f"{type(error).__name__}: {_message(error)}")
+    text = re.split(r"\n\s*(?=\w+Error: )", text)[-1]
+    text = re.sub(r"Exception encountered when calling .*\s+", "", _BOILERPLATE.sub("", text))
+    text = re.sub(r"Detected at node .*\n\n(?=\S)", "", text, flags=re.DOTALL)
+    text = " ".join(text.split()).removesuffix(":")
+    return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "..."
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be printed)"
+
+
+def origin_of(error: BaseException) -> Origin | None:
+    """Return the deepest line outside the frameworks."""
+    places = [(each.f_code.co_filename, n) for each, n in traceback.walk_tb(error.__traceback__)]
+    # AutoGraph, TorchScript and failed graph nodes report the deeper frames as text.
+    places += [(path, int(line)) for path, line in _QUOTED_FRAME.findall(_message(error))]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        places.append((error.filename, error.lineno))
+    frames = [SourceLine(real_path(path), line) for path, line in reversed(places) if line]
+    frames = [frame for frame in dict.fromkeys(frames) if not is_framework_path(frame.path)]
+    return Origin(*frames[0], callers=tuple(frames[1:])) if frames else None

@@ -1,0 +1,114 @@
+"""Import the user's code as Python would, with scratch copies standing in for some files."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from dtype_lint.runtime.jobs import FRAMEWORKS, Import, Job
+from dtype_lint.runtime.places import is_framework_path
+
+framework_imports: list[Import] = []  # Those that the target asked for itself, in order.
+_real_paths: dict[str, str] = {}
+_PACKAGES = {"tf_keras": "tf-keras", "sklearn": "scikit-learn", "PIL": "pillow"}
+
+
+class _FrameworkWatcher:
+    """A finder that finds nothing. It notes the environment in which a framework is imported."""
+
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name not in (*FRAMEWORKS, "flax.linen", "flax.nnx") or _asked_by_framework():
+            return
+        changed = sorted(os.environ.items() - self._environment.items())
+        framework_imports.append(Import(name, tuple(changed)))
+
+
+def _asked_by_framework() -> bool:
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in FRAMEWORKS:
+            return True
+        if frame.f_code.co_name == "find_spec" and frame.f_globals is vars(importlib.util):
+            return True  # A look at whether it is installed, not an import.
+        frame = frame.f_back
+    return False
+
+
+def watch_frameworks() -> None:
+    sys.meta_path.insert(0, _FrameworkWatcher())
+
+
+def prepare(job: Job) -> None:
+    """Compile each copy in place of its file. `__file__` stays real, so data files are found."""
+    sys.dont_write_bytecode = True
+    sys.path[:0] = [path for path in (*job.search_path, os.getcwd()) if path]
+    _real_paths.update({copy: path for path, copy in job.overlay.items()})
+    if job.cache and (jax := sys.modules.get("jax")):
+        jax.config.update("jax_compilation_cache_dir", os.path.join(job.cache, "jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+    original = importlib.machinery.SourceFileLoader.get_code
+
+    def get_code(self: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
+        if copy := job.overlay.get(os.path.realpath(self.path)):
+            return compile(Path(copy).read_bytes(), copy, "exec", dont_inherit=True)
+        if not job.cache or os.path.exists(importlib.util.cache_from_source(self.path)):
+            return original(self, name)
+        settings = sys.pycache_prefix, sys.dont_write_bytecode
+        sys.pycache_prefix, sys.dont_write_bytecode = job.cache, False
+        try:
+            return original(self, name)
+        finally:
+            sys.pycache_prefix, sys.dont_write_bytecode = settings
+
+    importlib.machinery.SourceFileLoader.get_code = get_code  # type: ignore[assignment]
+
+
+def real_path(path: str) -> str:
+    return _real_paths.get(path, path)
+
+
+def import_file(path: str) -> ModuleType:
+    """Import a file under its package's name, so that its relative imports work."""
+    file = Path(path)
+    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path.insert(0, str(root))
+    name = ".".join(parts)
+    if root != file.parent and "." not in file.stem:
+        module = importlib.import_module(name)
+        if os.path.realpath(module.__file__ or "") == os.path.realpath(path):
+            return module
+    if name in sys.modules or not name.isidentifier():
+        name = "dtype_lint_target"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def imported_files() -> frozenset[str]:
+    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    # Going round `getattr` keeps lazy modules asleep.
+    paths = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    own = [path for path in paths if isinstance(path, str) and not is_framework_path(path)]
+    return frozenset(map(os.path.realpath, own))
+
+
+def missing_module_advice(error: ModuleNotFoundError) -> str:
+    name = (error.name or "").partition(".")[0]
+    if not name or name != error.name:
+        return f"ModuleNotFoundError: {error}"
+    if name in (*FRAMEWORKS, "numpy", "transformers", "safetensors", *_PACKAGES):
+        package = _PACKAGES.get(name, name)
+        return f"{name} is not installed beside dtype-lint; run: pip install {package}"
+    return f"No module named {name!r}; install it, or put its folder on PYTHONPATH"

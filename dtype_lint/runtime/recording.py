@@ -1,0 +1,243 @@
+"""Record each operation of a run, and carry an origin with every value that is not finite.
+
+The first infinity of a run is usually innocent: a mask, or one that a `tanh` absorbs. So none is
+blamed when it is made. Its cause travels with the tensor, and is dropped where the tensor is
+finite again.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dtype_lint.model.verdicts import LARGEST, LayerPeak, SourceLine
+from dtype_lint.runtime import arrays
+from dtype_lint.runtime.arrays import Array
+from dtype_lint.runtime.layers import LayerStack
+
+_OP_SAMPLE, _LAYER_SAMPLE = 512, 65536
+_CASTS = frozenset({"_to_copy", "cast", "convert_element_type"})
+
+
+class NonFiniteCause(IntEnum):
+    """Why a value is not finite, from the likeliest culprit to the likeliest mask."""
+
+    COMPUTED = 0
+    NEGATIVE = 1
+    CONSTANT = 2
+    LITERAL = 3
+
+
+class OpSite(NamedTuple):
+    """Where an operation ran. A backward operation has the site of its forward one."""
+
+    frames: tuple[SourceLine, ...]
+    module: str | None
+
+
+class Cause(NamedTuple):
+    kind: NonFiniteCause
+    order: int
+    op: str
+    site: OpSite
+    made_nan: bool
+    float32_peak: float | None
+
+
+class Departure(NamedTuple):
+    """An operation that departs from float32."""
+
+    op: str
+    site: OpSite
+    error: float
+    float32_peak: float
+
+
+@dataclass
+class Taint:
+    """A tensor that is not finite."""
+
+    cause: Cause
+    size: int
+    count: int
+    has_nan: bool
+    used: bool = False
+
+
+class _Summary(NamedTuple):
+    peak: float
+    values: Array
+
+
+class Carrier(NamedTuple):
+    """An input that is not finite, and where it is not."""
+
+    tensor: Any
+    taint: Taint
+    where: Array
+
+
+Carried = list[Carrier]
+
+
+class Recorder:
+    """One traced run. Given the recorder of the float32 run, it compares as it goes."""
+
+    def __init__(self, reference: "Recorder | None" = None, *, measure: bool = True) -> None:
+        self._measure = measure  # Without it, only the work is counted.
+        self.stack = LayerStack(self._layer_returned)
+        self.busy = False  # While our own reading of a tensor runs operations.
+        self.taints: list[Taint] = []
+        self.steps: list[Departure] = []
+        self.layers: list[LayerPeak] = []
+        self.numpy_cause: Cause | None = None
+        self.matmul_work = Counter[str]()
+        self._reference = reference
+        self._by_key: dict[Hashable, Taint] = {}
+        self._summaries: dict[Hashable, _Summary] = {}
+        self._seen = Counter[Hashable]()
+
+    def site(self) -> OpSite:
+        return OpSite(self.stack.frames(), self.stack.module)
+
+    def taint_of(self, key: Hashable) -> Taint | None:
+        return self._by_key.get(key)
+
+    def carried(self, inputs: Iterable[Any], key: Callable[[Any], Hashable]) -> Carried:
+        """Look at the inputs before the operation, which may overwrite them."""
+        found = []
+        for tensor in inputs if self._by_key else ():
+            taint = self._by_key.get(key(tensor))
+            # Keys are reused once a tensor is freed, so the values have the last word.
+            array = None if taint is None else arrays.to_numpy(tensor)
+            if taint is not None and array is not None and not math.isfinite(arrays.peak(array)):
+                found.append(Carrier(tensor, taint, ~np.isfinite(array)))
+        return found
+
+    def record(
+        self,
+        op: str,
+        site: OpSite,
+        operands: Sequence[Any],
+        carried: Carried,
+        outputs: Iterable[Any],
+        key: Callable[[Any], Hashable],
+        elementwise: bool,
+    ) -> None:
+        """Note an operation. `operands` are its inputs, scalars too, that it did not overwrite."""
+        for each in carried:
+            each.taint.used = True
+        for output in outputs if self._measure else ():
+            array = arrays.to_numpy(output)
+            if array is None:
+                continue
+            largest = arrays.peak(array)
+            wanted = self._compare(op, site, array, largest)
+            if math.isfinite(largest):
+                continue
+            bad = ~np.isfinite(array)
+            causes, fresh = _inherit(carried, bad, elementwise)
+            if fresh.any():
+                # An infinity that an input carries elsewhere says nothing about these places.
+                others = [o if all(o is not c.tensor for c in carried) else 0 for o in operands]
+                causes.append(self._new_cause(op, site, others, array[fresh], wanted))
+            best = min(causes, key=lambda cause: (cause.kind, cause.order))
+            taint = Taint(best, array.size, int(bad.sum()), bool(np.isnan(largest)))
+            self._by_key[key(output)] = taint
+            self.taints.append(taint)
+
+    def count_work(self, dtype: object, multiplications: int, results: int) -> None:
+        """An outer product, such as a table of angles, sums nothing: it is not matmul work."""
+        if multiplications > results:
+            self.matmul_work[arrays.dtype_name(dtype)] += multiplications
+
+    def note_numpy_error(self, error: str, _: int) -> None:
+        if not self.busy and self.numpy_cause is None and (site := self.site()).frames:
+            self.numpy_cause = Cause(
+                NonFiniteCause.COMPUTED, 0, "NumPy", site, "invalid" in error, None
+            )
+
+    def _new_cause(
+        self, op: str, site: OpSite, operands: Sequence[Any], made: Array, wanted: float | None
+    ) -> Cause:
+        peaks = [self._operand_peak(each) for each in operands]
+        largest = max((each for each in peaks if not math.isnan(each)), default=0.0)
+        made_nan = bool(np.isnan(made).any())
+        if made_nan or (made > 0).any():
+            kind = (
+                NonFiniteCause.COMPUTED
+                if made_nan or math.isfinite(largest)
+                else NonFiniteCause.LITERAL
+            )
+        elif math.isinf(largest) or op == "tensor":
+            kind = NonFiniteCause.LITERAL
+        else:
+            kind = (
+                NonFiniteCause.CONSTANT if largest > LARGEST["float16"] else NonFiniteCause.NEGATIVE
+            )
+        if op in _CASTS:  # It has no twin in float32, where its input is its result.
+            wanted = largest
+        return Cause(kind, len(self.taints), op, site, made_nan, wanted)
+
+    def _operand_peak(self, operand: Any) -> float:
+        array = arrays.to_numpy(operand)
+        return arrays.peak(array) if array is not None and array.dtype.kind == "f" else 0.0
+
+    def _compare(self, op: str, site: OpSite, array: Array, largest: float) -> float | None:
+        """Keep or compare a sample, and return the peak that float32 had here."""
+        summary = self._pair((op, site.frames[:1], site.module, array.shape), array, largest)
+        if summary is None:
+            return None
+        error = arrays.inner_error(arrays.sample(array, _OP_SAMPLE), summary.values)
+        if not math.isfinite(largest) and math.isfinite(summary.peak) and array.max() > 0:
+            error = error if array.max() < math.inf else math.inf
+        if error > 1e-3 and site.frames:
+            self.steps.append(Departure(op, site, error, summary.peak))
+        return summary.peak
+
+    def _pair(
+        self, name: Hashable, array: Array, largest: float, size: int = _OP_SAMPLE
+    ) -> _Summary | None:
+        self._seen[name] += 1
+        key = name, self._seen[name]
+        if self._reference is not None:
+            return self._reference._summaries.get(key)
+        self._summaries[key] = _Summary(largest, arrays.sample(array, size))
+        return None
+
+    def _layer_returned(self, name: str, result: Any) -> None:
+        self.busy = True
+        try:
+            tensors = arrays.float_leaves(result)
+            array = arrays.to_numpy(tensors[0]) if tensors else None
+            if array is None:
+                return
+            largest = arrays.peak_without_masks(array)
+            if wanted := self._pair((name, array.shape), array, largest, _LAYER_SAMPLE):
+                error = arrays.inner_error(arrays.sample(array, _LAYER_SAMPLE), wanted.values)
+                self.layers.append(LayerPeak(name, wanted.peak, largest, error))
+        finally:
+            self.busy = False
+
+
+def _inherit(carried: Carried, bad: Array, elementwise: bool) -> tuple[list[Cause], Array]:
+    """Return the causes that reach an output, and the places that none of them explains."""
+    causes, fresh = [], bad
+    for _, taint, where in carried:
+        if elementwise and _broadcasts(where.shape, bad.shape):
+            if not (where & bad).any():
+                continue
+            fresh = fresh & ~where
+        else:
+            fresh = np.zeros_like(bad)
+        causes.append(taint.cause)
+    return causes, fresh
+
+
+def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(onto), strict=False)
+    return len(shape) <= len(onto) and all(size in (1, other) for size, other in pairs)

@@ -1,0 +1,103 @@
+"""Trace torch below autograd, where backward operations are seen too."""
+
+import math
+import sys
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from dtype_lint.runtime.recording import OpSite, Recorder
+
+_MATMULS = frozenset({"mm", "addmm", "bmm", "baddbmm"})
+_SELECTIONS = frozenset({"where", "masked_fill", "_to_copy", "clone", "copy"})
+_UNINITIALISED = ("empty", "new_empty", "resize", "set")
+
+
+def owns(value: object) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def key(tensor: Any) -> Hashable:
+    try:
+        return "torch", tensor.untyped_storage()._cdata  # Views share it.
+    except (RuntimeError, NotImplementedError):
+        return "torch", id(tensor)
+
+
+def gpu_name() -> str | None:
+    return str(torch.cuda.get_device_name()) if torch.cuda.is_available() else None
+
+
+def _floats(values: list[Any]) -> list[Any]:
+    return [each for each in values if owns(each) and each.is_floating_point()]
+
+
+def _work(name: str, args: Any, result: Any) -> int:
+    """Count the multiplications of a product."""
+    if name in _MATMULS:
+        return int(result.numel() * args[-1].shape[-2])
+    if name == "convolution":
+        return int(result.numel() * math.prod(args[1].shape[1:]))
+    if name.startswith("_scaled_dot_product") and "backward" not in name:
+        return int(2 * args[0].numel() * args[1].shape[-2])
+    return 0
+
+
+class _Tracer(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._forward_sites: dict[int, OpSite] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler, which takes seconds.
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recorder, kwargs = self._recorder, kwargs or {}
+        name = op.overloadpacket.__name__.rstrip("_") if hasattr(op, "overloadpacket") else ""
+        constant = name == "lift_fresh"
+        if recorder.busy or not name or name.startswith(_UNINITIALISED):
+            return op(*args, **kwargs)
+        if op.is_view and not constant:
+            return op(*args, **kwargs)
+        site, backward = self._site()
+        operands = [] if constant else tree_leaves((args, kwargs))
+        carried = recorder.carried(_floats(operands), key)
+        result = op(*args, **kwargs)
+        # Some in-place operations, such as an optimiser's, return nothing.
+        outputs = _floats(tree_leaves(args[0] if result is None and args else result))
+        if outputs:
+            recorder.count_work(outputs[0].dtype, _work(name, args, result), outputs[0].numel())
+            kept = [each for each in operands if not any(each is output for output in outputs)]
+            elementwise = torch.Tag.pointwise in op.tags or name in _SELECTIONS
+            label = "tensor" if constant else name
+            label += " (backward)" if backward and "backward" not in label else ""
+            recorder.record(label, site, kept, carried, outputs, key, elementwise)
+        return result
+
+    def _site(self) -> tuple[OpSite, bool]:
+        site = self._recorder.site()
+        node = torch._C._current_autograd_node()
+        if node is None:
+            # Autograd numbered this operation's node just before it got here.
+            self._forward_sites.setdefault(torch.autograd._get_sequence_nr() - 1, site)
+            return site, False
+        forward = self._forward_sites.get(node._sequence_nr(), site)
+        if isinstance(node, torch.autograd.function.BackwardCFunction):
+            return site._replace(module=forward.module), True  # The user wrote this backward.
+        return forward, True
+
+
+@contextmanager
+def tracing(recorder: Recorder) -> Iterator[None]:
+    with ExitStack() as hooks:
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            hooks.enter_context(torch.compiler.set_stance("force_eager"))
+        hooks.enter_context(torch.autograd.set_multithreading_enabled(False))
+        hooks.enter_context(_Tracer(recorder))
+        yield

@@ -1,0 +1,1 @@
+"""Files as text, and back: Python source, notebooks and atomic writes."""
