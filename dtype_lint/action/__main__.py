@@ -18,6 +18,7 @@ from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.errors import UsageError
 from dtype_lint.report import github, sarif
 from dtype_lint.report.summary import of_findings
+from dtype_lint.source.projects import stays_in
 from dtype_lint.source.writing import WriteError, write_atomically
 
 _SEVERITY = {"error": 0, "warning": 1, "note": 2}
@@ -88,6 +89,9 @@ def _verify(arguments: Sequence[str]) -> Verification:
 
 
 def _write_sarif(path: str, diagnostics: Sequence[Diagnostic]) -> None:
+    checkout = github.workspace(path)
+    if checkout and (os.path.islink(path) or not stays_in(path, os.path.realpath(checkout))):
+        raise UsageError(f"cannot write {path}: a link in the checkout leads it elsewhere")
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     try:
         write_atomically(path, sarif.render(diagnostics).encode())

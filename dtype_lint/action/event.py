@@ -5,7 +5,8 @@ import os
 import re
 
 from dtype_lint.cli.console import say
-from dtype_lint.lint.changes import Changes, GitError, git
+from dtype_lint.lint.changes import Changes
+from dtype_lint.lint.git import GitError, git
 
 _FETCH_SECONDS = 120
 

@@ -57,6 +57,7 @@ class Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
+    argv = _with_files_as_paths(argv, parser)
     # Paths may stand between flags, but after "--" everything is a path.
     options = parser.parse_args(argv) if "--" in argv else parser.parse_intermixed_args(argv)
     for name, others in _CONFLICTS.items():
@@ -80,6 +81,19 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             if getattr(options, name):
                 raise UsageError(f"{_flag(name)} cannot be used with standard input")
     return options
+
+
+def _with_files_as_paths(argv: Sequence[str], parser: Parser) -> list[str]:
+    """pre-commit and a shell's `*` pass names as they are, and a name may look like a flag."""
+    marked: list[str] = []
+    for index, word in enumerate(argv):
+        is_file = word.startswith("-") and word != "-" and os.path.lexists(word)
+        if is_file and (word == "--" or word in parser._option_string_actions):
+            raise UsageError(f"{word} is both a flag and a file here; rename the file")
+        if word == "--":
+            return [*marked, *argv[index:]]
+        marked.append(os.path.join(os.curdir, word) if is_file else word)
+    return marked
 
 
 def overrides(options: argparse.Namespace) -> Overrides:

@@ -51,17 +51,27 @@ def _run(options: Namespace) -> bool:
     if options.write_baseline or options.prune_baseline:
         from dtype_lint.cli.baselines import update_baselines
 
-        update_baselines(files, finder, runner, grow=options.write_baseline)
+        named = options.paths or ["."]
+        unread = update_baselines(named, files, finder, runner, grow=options.write_baseline)
+        _say_each(unread)
         return False
     action = _action(options)
     edits = action not in ("check", "find-unused") and not options.diff
-    keep = build_filter(files, finder, options.changed_since)
+    writer = None
+    if edits and not contents:
+        from dtype_lint.lint.journal import recover
+        from dtype_lint.source.writing import write_atomically
+
+        writer = write_atomically
+        for line in recover(files):
+            say(line)
+    keep = build_filter(files, finder, options.changed_since, say)
     if options.verify or options.check_with:
         from dtype_lint.cli.proving import fix_and_prove
 
         outcome, failed = fix_and_prove(options, files, action, finder, runner, keep)
     else:
-        outcome, failed = runner.run(files, action, keep=keep, write=edits and not contents), False
+        outcome, failed = runner.run(files, action, keep=keep, write=writer), False
     if options.diff:
         _print_diff(outcome)
     elif edits and contents:

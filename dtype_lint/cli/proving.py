@@ -2,7 +2,8 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from dtype_lint.cli import check_with
 from dtype_lint.cli.console import say
@@ -10,8 +11,6 @@ from dtype_lint.lint.engine import Action
 from dtype_lint.lint.journal import on_trial
 from dtype_lint.lint.runner import Filter, LintRun, Runner, has_work
 from dtype_lint.lint.settings import SettingsFinder, parse_modes
-from dtype_lint.model.phrases import plural, relative_path
-from dtype_lint.source.writing import WriteError
 
 
 def fix_and_prove(
@@ -24,17 +23,18 @@ def fix_and_prove(
 ) -> tuple[LintRun, bool]:
     """Return the outcome as the files now stand, and whether verifying them failed."""
     command, before, failed = options.check_with, None, False
-    if command and has_work(runner.run(files, "check", keep=keep).diagnostics, action):
-        before = check_with.run_command(command, "before the fixes")
-    elif command:
-        say("check: there is nothing to fix, so the command was not run")
     undone: list[str] = []
-    with on_trial(_report_restored) as journal:
-        outcome = runner.run(files, action, keep=keep, write=True, before_write=journal.note)
+    with on_trial(say) as journal:
+        if command and has_work(runner.run(files, "check", keep=keep).diagnostics, action):
+            before = check_with.run_command(command, "before the fixes")
+        elif command:
+            say("check: there is nothing to fix, so the command was not run")
+        outcome = runner.run(files, action, keep=keep, write=journal.write)
         if options.verify:
             # With a command still to come, a model that runs proves nothing yet.
             on_proved = None if before else journal.proved.add
-            undone, failed = _verify(options, outcome, files, finder, on_proved)
+            undo = partial(journal.switch, fixed=False)
+            undone, failed = _verify(options, outcome, files, finder, undo, on_proved)
         if before and (paths := sorted(outcome.rewrites.keys() - undone)):
             undone += check_with.Bisection(command, journal, paths).run(before)
     if undone:
@@ -50,6 +50,7 @@ def _verify(
     outcome: LintRun,
     files: Sequence[str],
     finder: SettingsFinder,
+    undo: Callable[[str], object],
     on_proved: Callable[[str], None] | None,
 ) -> tuple[list[str], bool]:
     from dtype_lint.verifier.fixcheck import FixedSource, check_fixes
@@ -70,12 +71,4 @@ def _verify(
         defaults["project_modes"] = tuple(sorted(stated, reverse=True))
     if options.target_dtype:
         flags["dtypes"] = defaults["dtypes"]
-    return check_fixes(changes, list(targets), defaults, on_proved, flags)
-
-
-def _report_restored(restored: Collection[str], stuck: dict[str, WriteError]) -> None:
-    if restored:
-        names = ", ".join(map(relative_path, restored))
-        say(f"restored {plural(len(restored), 'file')} whose fixes were not proved: {names}")
-    for path, error in stuck.items():
-        say(f"could not restore {relative_path(path)}: {error}")
+    return check_fixes(changes, undo, list(targets), defaults, on_proved, flags)

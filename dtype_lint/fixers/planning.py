@@ -31,9 +31,8 @@ class Plan(NamedTuple):
     applied: list[Fix]
 
 
-def plan(text: str, fixes: Sequence[Fix]) -> Plan:
+def plan(source: SourceText, fixes: Sequence[Fix]) -> Plan:
     """Take the fixes in turn. One that touches a line of an earlier one waits for the next pass."""
-    source = SourceText(text)
     done: dict[_Key, list[Splice]] = {}
     made: set[_Key] = set()
     taken: set[int] = set()

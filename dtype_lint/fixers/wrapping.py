@@ -53,7 +53,9 @@ def own_width(text: str) -> int:
     return max(_USUAL_WIDTHS[0], min(usual, max(code, default=0)))
 
 
-def wrap_lines(text: str, tree: ast.Module, lines: Iterable[int], width: int) -> list[Splice]:
+def wrap_lines(
+    text: str, tree: ast.Module, lines: Iterable[int], width: int, indent: str = ""
+) -> list[Splice]:
     """Return the splices that bring some lines within a width, where that can be done."""
     source = SourceText(text)
     long_lines: dict[ast.stmt, list[int]] = {}
@@ -62,7 +64,7 @@ def wrap_lines(text: str, tree: ast.Module, lines: Iterable[int], width: int) ->
         is_long = len(line) > width and not PRAGMA.search(line)
         if is_long and (statement := _statement_at(tree, number)):
             long_lines.setdefault(statement, []).append(number)
-    layout, splices = _Layout(width, source.indent_unit()), []
+    layout, splices = _Layout(width, indent or source.indent_unit()), []
     for statement, numbers in long_lines.items():
         splices += _wrap_statement(source, statement, numbers, layout)
     return sorted(splices)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from dtype_lint.lint.anchors import one_line
@@ -12,6 +12,8 @@ from dtype_lint.lint.settings import SettingsFinder
 from dtype_lint.model.catalogue import NOT_CHECKED
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.errors import UsageError
+from dtype_lint.source.magics import PROMPT
+from dtype_lint.source.projects import is_within
 from dtype_lint.source.python import SourceError, parse_text, read_bytes
 
 VERSION = 2
@@ -81,15 +83,20 @@ class Baseline:
 
     def _line_key(self, diagnostic: Diagnostic) -> Key:
         source = " ".join(diagnostic.source.split())
+        if diagnostic.cell and (prompt := PROMPT.match(source)):
+            source = source[prompt.end() :]
         return Key(self._relative(diagnostic.path), diagnostic.code, source=source)
 
     def accepted(self, diagnostics: Sequence[Diagnostic]) -> set[int]:
-        """Return which are listed. Each entry goes to the finding that is most like it."""
+        """Return which are listed. Each entry goes to the finding that is most like it.
+
+        A file that could not be read is never accepted: anything may have been added to it.
+        """
         paths = {self._relative(each.path) for each in diagnostics}
         left = Counter(
             {key: self.counts[key] for path in paths for key in self._keys.get(path, ())}
         )
-        entries = {key: key.marks() for key in sorted(left)}
+        entries = {key: key.marks() for key in sorted(left) if key.code != NOT_CHECKED}
         waiting = {index: self.key(each).marks() for index, each in enumerate(diagnostics)}
         for index, marks in waiting.items():
             marks[2] = self._line_key(diagnostics[index]).marks()[2]
@@ -111,6 +118,7 @@ class Baseline:
         checked: dict[str, Collection[str]],
         possible: Sequence[Diagnostic],
         wanted: Sequence[Diagnostic],
+        is_deleted: Callable[[str], bool],
     ) -> tuple[int, int]:
         """Keep the entries that are still `possible`, add the `wanted`, and count both changes.
 
@@ -120,21 +128,22 @@ class Baseline:
         broken = {self._relative(each.path) for each in possible if each.code == NOT_CHECKED}
         unjudged = Counter[Key]()
         for key, count in self.counts.items():
-            judged = key.code in codes.get(key.path, ())
-            judged = judged and (key.path not in broken or key.code == NOT_CHECKED)
-            if not judged and os.path.lexists(os.path.join(self._folder, key.path)):
-                unjudged[key] = count
+            judged = key.code in codes.get(key.path, ()) and key.path not in broken
+            if not (judged or is_deleted(os.path.join(self._folder, key.path))):
+                unjudged[key] = 0 if key.code == NOT_CHECKED else count
         kept = Counter(self.key(possible[index]) for index in self.accepted(possible))
-        added = Counter(map(self.key, wanted)) - kept
-        kept = Counter(
-            {k: n for k, n in kept.items() if k.path not in broken or k.code == NOT_CHECKED}
-        )
+        added = Counter(self.key(each) for each in wanted if each.code != NOT_CHECKED) - kept
+        kept = Counter({key: count for key, count in kept.items() if key.path not in broken})
         removed = self.counts.total() - (unjudged + kept).total()
         self.counts = unjudged + kept + added
         return added.total(), removed
 
     def _relative(self, path: str) -> str:
-        return os.path.relpath(path, self._folder).replace(os.sep, "/")
+        folder = self._folder
+        if not is_within(path, folder):  # One of the two may have been reached by a link.
+            parent, name = os.path.split(path)
+            path, folder = os.path.join(os.path.realpath(parent), name), os.path.realpath(folder)
+        return os.path.relpath(path, folder).replace(os.sep, "/")
 
 
 class BaselineFilter:

@@ -104,7 +104,7 @@ class Cache:
 
     def _save(self, shard_path: str) -> None:
         folder = os.path.dirname(shard_path)
-        if os.path.islink(shard_path):
+        if os.path.islink(shard_path) or os.path.islink(folder):
             return  # We never made it, so what it points at is not ours to replace.
         os.makedirs(folder, exist_ok=True)
         for name, content in _MARKERS.items():

@@ -3,13 +3,13 @@
 import codecs
 import os
 import re
-import subprocess
 from difflib import SequenceMatcher
 
+from dtype_lint.lint.git import GitError, absolute, git, top_of, tracked
 from dtype_lint.model.catalogue import NOT_CHECKED
 from dtype_lint.model.diagnostics import Diagnostic, FlowEnd
-from dtype_lint.model.errors import UsageError
 from dtype_lint.source.loading import is_notebook, load_source
+from dtype_lint.source.projects import is_within
 from dtype_lint.source.python import SourceError
 
 _HUNK = re.compile(rb"@@ -\S+ \+(\d+)(?:,(\d+))? @@")
@@ -26,59 +26,68 @@ _DIFF = (
     "--ignore-submodules",
     "--ignore-space-at-eol",
 )
-
-
 _SOURCES = ("*.py", "*.pyi", "*.ipynb")
 
 
-class GitError(UsageError):
-    """Git is missing, or refused."""
-
-
-def git(folder: str, *arguments: str, timeout: float | None = None) -> bytes:
-    try:
-        done = subprocess.run(
-            ["git", *arguments],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise GitError(f"cannot run git: {error}") from None
-    if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise GitError(f"git {arguments[0]} failed: {complaint}")
-    return done.stdout
-
-
 class Changes:
-    """The working tree against the point at which it left `revision`. New files count whole."""
+    """The working tree against the point at which it left `revision`.
+
+    Each file is judged in its own repository. One that has nothing to compare with counts whole.
+    """
 
     def __init__(self, revision: str, folder: str) -> None:
         top = os.fsdecode(git(folder, "rev-parse", "--show-toplevel").removesuffix(b"\n"))
-        self._top = os.path.realpath(top)
-        self._lines: dict[str, set[int]] = {}
-        self._start = _fork_point(revision, top)
-        self._old_names: dict[str, bytes] = {}
-        self._cell_lines: dict[str, set[tuple[int | None, int]]] = {}
-        # `.gitattributes` may call source binary, but real binaries could be huge.
-        self._read_diff(git(top, *_DIFF, "--text", self._start, "--", *_SOURCES))
-        self._read_diff(git(top, *_DIFF, self._start, "--", *(f":!{each}" for each in _SOURCES)))
-        untracked = git(top, "ls-files", "--others", "--exclude-standard", "-z")
-        self._new = {self._absolute(name) for name in untracked.split(b"\0") if name}
+        self._revision, self._top = revision, os.path.realpath(top)
+        start, self.has_common_history = _fork_point(revision, self._top)
+        self._repositories: dict[str, _Repository | None] = {
+            self._top: _Repository(self._top, start)
+        }
 
     def touches(self, diagnostic: Diagnostic) -> bool:
         """Tell whether a finding, or another end of its flow, lies on a changed line."""
-        if diagnostic.code == NOT_CHECKED and os.path.realpath(diagnostic.path) in self._lines:
-            return True
         length = diagnostic.end_line - diagnostic.line + 1
-        return self._has(diagnostic, length) or any(self._has(e, 1) for e in diagnostic.related)
+        if self._has(diagnostic, None if diagnostic.code == NOT_CHECKED else length):
+            return True
+        return any(self._has(each, 1) for each in diagnostic.related)
 
-    def _has(self, place: Diagnostic | FlowEnd, length: int) -> bool:
-        path, lines = os.path.realpath(place.path), range(place.line, place.line + length)
-        if path in self._new or path not in self._lines:
-            return path in self._new
+    def _has(self, place: Diagnostic | FlowEnd, length: int | None) -> bool:
+        path = os.path.realpath(place.path)
+        repository = self._around(path)
+        return repository is None or repository.has(path, place, length)
+
+    def _around(self, path: str) -> "_Repository | None":
+        top = top_of(os.path.dirname(path)) or (self._top if is_within(path, self._top) else None)
+        if top is not None and top not in self._repositories:
+            try:
+                self._repositories[top] = _Repository(top, self._start_in(top))
+            except GitError:
+                self._repositories[top] = None
+        return None if top is None else self._repositories[top]
+
+    def _start_in(self, top: str) -> str:
+        outer = self._around(top) if top != os.path.dirname(top) else None
+        if outer and top in outer.tracked:  # A submodule starts at the commit that was pinned.
+            name = os.path.relpath(top, outer.top).replace(os.sep, "/")
+            return git(outer.top, "rev-parse", f"{outer.start}:{name}").decode().strip()
+        return _fork_point(self._revision, top)[0]
+
+
+class _Repository:
+    def __init__(self, top: str, start: str) -> None:
+        self.top, self.start = top, start
+        self.tracked = tracked(top)
+        self._lines: dict[str, set[int]] = {}
+        self._old_names: dict[str, bytes] = {}
+        self._cell_lines: dict[str, set[tuple[int | None, int]]] = {}
+        # `.gitattributes` may call source binary, but real binaries could be huge.
+        self._read_diff(git(top, *_DIFF, "--text", start, "--", *_SOURCES))
+        self._read_diff(git(top, *_DIFF, start, "--", *(f":!{each}" for each in _SOURCES)))
+
+    def has(self, path: str, place: Diagnostic | FlowEnd, length: int | None) -> bool:
+        """Tell whether some lines from a place on have changed, or with no length, any line."""
+        if path not in self._lines or length is None:
+            return path in self._lines or path not in self.tracked
+        lines = range(place.line, place.line + length)
         if not is_notebook(path):
             return not self._lines[path].isdisjoint(lines)
         if path not in self._cell_lines:
@@ -90,7 +99,7 @@ class Changes:
         new = load_source(path)
         try:
             blob = git(
-                self._top, "cat-file", "blob", f"{self._start}:{os.fsdecode(self._old_names[path])}"
+                self.top, "cat-file", "blob", f"{self.start}:{os.fsdecode(self._old_names[path])}"
             )
             old = load_source(path, blob).lines
         except (GitError, SourceError):  # It was not there, or could not be read.
@@ -98,9 +107,6 @@ class Changes:
         changes = SequenceMatcher(None, old, new.lines).get_opcodes()
         spans = (range(start, end) for tag, _, _, start, end in changes if tag != "equal")
         return {new.locate(index + 1) for span in spans for index in span}
-
-    def _absolute(self, name: bytes) -> str:
-        return os.path.normpath(os.path.join(self._top, os.fsdecode(name)))
 
     def _read_diff(self, diff: bytes) -> None:
         lines: set[int] = set()
@@ -112,23 +118,25 @@ class Changes:
             elif in_header and row.startswith(b"--- "):
                 old_name = _unquote(row[4:])
             elif in_header and row.startswith(b"+++ "):
-                self._old_names[self._absolute(_unquote(row[4:]))] = old_name
-                lines = self._lines.setdefault(self._absolute(_unquote(row[4:])), set())
+                path = absolute(self.top, _unquote(row[4:]))
+                self._old_names[path] = old_name
+                lines = self._lines.setdefault(path, set())
                 in_header = False
             elif hunk := _HUNK.match(row):
                 lines.update(range(int(hunk[1]), int(hunk[1]) + int(hunk[2] or 1)))
 
 
-def _fork_point(revision: str, top: str) -> str:
+def _fork_point(revision: str, top: str) -> tuple[str, bool]:
+    """Return the commit to compare with, and whether HEAD is known to descend from it."""
     try:
         found = git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except GitError:
         raise GitError(f"unknown git revision {revision!r}; it may need fetching") from None
     commit = found.decode().strip()
     try:
-        return git(top, "merge-base", commit, "HEAD").decode().strip()
+        return git(top, "merge-base", commit, "HEAD").decode().strip(), True
     except GitError:
-        return commit  # A shallow clone has no common history.
+        return commit, False
 
 
 def _unquote(name: bytes) -> bytes:

@@ -1,11 +1,10 @@
 """Find the files to check under the paths that were given."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from dtype_lint.lint.patterns import Patterns
-from dtype_lint.lint.settings import SettingsFinder
+from dtype_lint.lint.ignores import Ignores
+from dtype_lint.lint.settings import Settings, SettingsFinder
 from dtype_lint.model.errors import UsageError
 
 _SUFFIXES = (".py", ".ipynb")
@@ -46,17 +45,15 @@ def find_files(
         is_folder = os.path.isdir(path)
         if force_exclude and finder.for_file(path).is_excluded(path, is_folder):
             continue
-        found.update(*files_by_folder(path, finder) if is_folder else [[path]])
+        found.update(*files_by_folder(path, finder.for_folder) if is_folder else [[path]])
     return _without_aliases(found)
 
 
-def files_by_folder(top: str, finder: SettingsFinder) -> Iterator[list[str]]:
+def files_by_folder(top: str, settings_of: Callable[[str], Settings]) -> Iterator[list[str]]:
     """Yield the files to check in each folder, the shallowest first, in an order that is fixed."""
-    # Patterns that match the named folder itself would hide everything in it.
-    outer = [each for each in _outer_ignores(top) if not each.verdict(top, is_folder=True)]
-    lifted = [each for each in finder.for_folder(top).excludes if each.verdict(top, is_folder=True)]
-    pending = [(top, outer)]
-    for folder, ignores in pending:
+    lifted = [each for each in settings_of(top).excludes if each.empties(top)]
+    pending = [(top, Ignores.above(top), False)]
+    for folder, ignores, is_ignored in pending:
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
@@ -65,11 +62,9 @@ def files_by_folder(top: str, finder: SettingsFinder) -> Iterator[list[str]]:
             continue
         if folder != top and not _ENVIRONMENT_MARKERS.isdisjoint(entries):
             continue
-        if ".git" in entries:
-            ignores = _read_ignores(folder, ".git/info/exclude")
-        if ".gitignore" in entries:
-            ignores = _read_ignores(folder, ".gitignore") + ignores
-        settings = finder.for_folder(folder)
+        if ".git" in entries or ".gitignore" in entries:
+            ignores = ignores.inside(folder, ".git" in entries)
+        settings = settings_of(folder)
         excludes = [each for each in settings.excludes if each not in lifted]
         files = []
         for name, entry in sorted(entries.items()):
@@ -78,58 +73,16 @@ def files_by_folder(top: str, finder: SettingsFinder) -> Iterator[list[str]]:
                 continue
             if any(each.verdict(entry.path, is_folder) for each in excludes):
                 continue
-            if settings.respect_gitignore and _is_ignored(entry.path, is_folder, ignores):
+            is_hidden = settings.respect_gitignore and (
+                (is_ignored and ".git" not in entries) or ignores.matches(entry.path, is_folder)
+            )
+            if is_hidden and not ignores.is_tracked(entry.path):
                 continue
             if is_folder:
-                pending.append((entry.path, ignores))
+                pending.append((entry.path, ignores, is_hidden))
             elif not (entry.is_symlink() and os.path.isdir(entry.path)):
                 files.append(entry.path)
         yield files
-
-
-def _is_ignored(path: str, is_folder: bool, nearest_first: list[Patterns]) -> bool:
-    for patterns in nearest_first:
-        verdict = patterns.verdict(path, is_folder)
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _outer_ignores(folder: str) -> list[Patterns]:
-    """Return the ignore files between a folder and the top of its repository, nearest first."""
-    parents = []
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == os.path.dirname(folder):
-            return []
-        folder = os.path.dirname(folder)
-        parents.append(folder)
-    ignores = [each for parent in parents for each in _read_ignores(parent, ".gitignore")]
-    return ignores + _read_ignores(folder, ".git/info/exclude") if parents else []
-
-
-def _read_ignores(folder: str, name: str) -> list[Patterns]:
-    path = os.path.join(folder, name)
-    if not os.path.isfile(path):
-        return []
-    try:
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            lines = [line for line in file.read().split("\n") if line and line[0] != "#"]
-    except OSError:
-        return []
-    if not lines:
-        return []
-    try:
-        return [Patterns(folder, lines)]
-    except (ValueError, re.error):  # Git skips a malformed line and keeps the others.
-        return [Patterns(folder, [line for line in lines if _is_pattern(line)])]
-
-
-def _is_pattern(line: str) -> bool:
-    try:
-        Patterns("", [line])
-    except (ValueError, re.error):
-        return False
-    return True
 
 
 def _without_aliases(paths: set[str]) -> list[str]:

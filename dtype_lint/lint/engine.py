@@ -18,6 +18,7 @@ from dtype_lint.model.diagnostics import (
 )
 from dtype_lint.model.findings import Finding, Related
 from dtype_lint.source.loading import load_source
+from dtype_lint.source.projects import link_out
 from dtype_lint.source.python import Source, SourceError
 from dtype_lint.source.workspace import Workspace
 
@@ -166,9 +167,10 @@ class Engine:
         if job.action == "add-noqa" and findings:
             from dtype_lint.lint.suppression_edits import additions
 
-            edited = source.apply(list(additions(source, findings)))
+            handled = [each for each in findings if each.code != NOT_CHECKED]
+            findings = [each for each in findings if each.code == NOT_CHECKED]
+            edited = source.apply(list(additions(source, handled)))
             edited.parse()
-            handled, findings = findings, []
         elif job.action != "check" and any(each.fix for each in findings):
             from dtype_lint.lint.fixing import FixLoop
 
@@ -266,14 +268,14 @@ def describe(
                 path=source.path,
                 cell=cell,
                 line=line,
-                column=finding.column,
+                column=len(source.margin(finding.line)) + finding.column,
                 end_line=line + finding.end_line - finding.line,
-                end_column=finding.end_column,
+                end_column=len(source.margin(finding.end_line)) + finding.end_column,
                 code=finding.code,
                 level=finding.level,
                 message=finding.message,
                 file_line=source.file_line(finding.line),
-                source=source.line(finding.line)[:_MAX_EXCERPT],
+                source=(source.margin(finding.line) + source.line(finding.line))[:_MAX_EXCERPT],
                 related=tuple(map(place, finding.related)),
                 fix=safety if finding.fix else None,
                 fix_summary=finding.fix.summary if finding.fix else "",
@@ -305,6 +307,8 @@ def not_checked(job: FileJob, error: SourceError, source: Source | None = None) 
         from dtype_lint.lint.suppression import Suppressions
 
         shown = not Suppressions(source.text).hides(NOT_CHECKED, error.line)
-    diagnostics = describe(source or Source(job.path, b"", ""), [finding] if shown else [])
+    if source is None or link_out(job.path):  # What is not Python may be a file of secrets.
+        source = Source(job.path, b"", "")
+    diagnostics = describe(source, [finding] if shown else [])
     kept = [each for each in diagnostics if (each.code, each.cell, each.line) not in job.excused]
     return FileResult(job.path, kept, repeatable=False)

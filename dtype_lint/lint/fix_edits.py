@@ -1,47 +1,69 @@
 """One fix as edits that another program can apply. It imports libcst."""
 
 import ast
-from collections.abc import Sequence
-from contextlib import suppress
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from dtype_lint.fixers import planning, wrapping
-from dtype_lint.lint.fixing import lines_before, written_lines
+from dtype_lint.fixers.text import SourceText
+from dtype_lint.lint.fixing import written_lines
 from dtype_lint.model.diagnostics import TextEdit
 from dtype_lint.model.edits import Fix, Splice
-from dtype_lint.source.differences import edits_between
-from dtype_lint.source.python import Source, SourceError, parse_text
+from dtype_lint.source.differences import differences, text_edits
+from dtype_lint.source.python import Source, SourceError
+from dtype_lint.source.workspace import Buffer
 
 
 class FixSpeller:
-    """Spells the fixes of one file, each as `--fix` would write it if it were the only one."""
+    """Spells the fixes of one file, each as `--fix` would write it if it were the only one.
+
+    A file may have hundreds, so each works on the function that it edits, and not on the file.
+    """
 
     def __init__(self, source: Source, tree: ast.Module, width: int | None) -> None:
-        self._source, self._tree = source, tree
+        self._source, self._text = source, SourceText(source.text)
+        self._starts = sorted({1, *_unit_starts(tree.body, source), len(source.lines) + 1})
         self._width = width or wrapping.own_width(source.text)
 
     def edits(self, fix: Fix) -> tuple[TextEdit, ...]:
         """Return none for a fix that `--fix` would leave out too."""
         try:
-            splices = planning.plan(self._source.text, [fix]).splices
-            edited = self._source.apply(splices)
-            tree = self._parse_what_changed(edited, splices)
-            written = written_lines(splices)
-            if breaks := wrapping.wrap_lines(edited.text, tree, written, self._width):
-                edited = edited.apply(breaks)
+            planned = planning.plan(self._text, [fix]).splices
+            units = groupby(planned, lambda each: bisect_left(self._starts, each.line + 1))
+            splices = [each for index, own in units for each in self._laid_out(index, list(own))]
+            return text_edits(self._source, splices)
         except Exception:  # A bad fix costs only itself, and `--fix` says what is wrong with it.
             return ()
-        return edits_between(self._source, edited)
 
-    def _parse_what_changed(self, edited: Source, splices: Sequence[Splice]) -> ast.Module:
-        """A long file may have dozens of fixes, so blank the top-level statements not edited."""
-        kept = {0, *(line for each in splices for line in range(each.line, each.end_line + 1))}
-        for node in self._tree.body:
-            first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
-            last = node.end_lineno or first
-            if any(each.line <= last + 1 and first <= each.end_line for each in splices):
-                kept.update(range(first, last + 1))
-        origins = lines_before(splices, len(self._source.lines))[1:]
-        lines = (line * (old in kept) for line, old in zip(edited.lines, origins, strict=False))
-        with suppress(SourceError):
-            return parse_text("\n".join(lines), edited.path)
-        return edited.parse()
+    def _laid_out(self, index: int, splices: Sequence[Splice]) -> Iterator[Splice]:
+        first, end = self._starts[index - 1 : index + 1]
+        header = ["class _:"] if self._source.line(first)[:1].isspace() else []
+        lines = [*header, *self._source.lines[first - 1 : end - 1]]
+        text = "\n".join(lines) + "\n" * (end <= len(self._source.lines))
+        unit, shift = Buffer(self._source.path, text), first - 1 - len(header)
+        splices = [_moved(each, -shift) for each in splices]
+        edited = unit.apply(splices)
+        if edited.compile_errors() - unit.compile_errors():
+            raise SourceError("the result would not compile")
+        written, indent = written_lines(splices), self._text.indent_unit()
+        breaks = wrapping.wrap_lines(edited.text, edited.parse(), written, self._width, indent)
+        return (_moved(each, shift) for each in differences(unit.text, edited.apply(breaks).text))
+
+
+def _unit_starts(body: list[ast.stmt], source: Source) -> Iterator[int]:
+    """Yield the first line of each top-level statement, and of each later member of a class."""
+    for node in body:
+        yield from _own_start(node, source)
+        for member in node.body[1:] if isinstance(node, ast.ClassDef) else ():
+            yield from _own_start(member, source)
+
+
+def _own_start(node: ast.stmt, source: Source) -> Iterator[int]:
+    first = next(iter(getattr(node, "decorator_list", ())), node)
+    if source.line(first.lineno)[: first.col_offset].strip() in ("", "@"):
+        yield first.lineno
+
+
+def _moved(splice: Splice, lines: int) -> Splice:
+    return splice._replace(line=splice.line + lines, end_line=splice.end_line + lines)

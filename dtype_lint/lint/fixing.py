@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dtype_lint.fixers import planning, wrapping
+from dtype_lint.fixers.text import SourceText
 from dtype_lint.lint.failures import explain_failure
 from dtype_lint.model.edits import Fix, Splice
 from dtype_lint.model.findings import Finding
@@ -111,7 +112,7 @@ class FixLoop:
             return None
 
     def _apply(self, source: Source, fixable: list[Finding]) -> _Step | None:
-        planned = planning.plan(source.text, [each.fix for each in fixable if each.fix])
+        planned = planning.plan(SourceText(source.text), [each.fix for each in fixable if each.fix])
         edited = source.apply(planned.splices)
         if edited.data == source.data:
             return None
@@ -119,6 +120,8 @@ class FixLoop:
             tree = edited.parse()
         except SourceError as error:
             raise SourceError(f"the result would not parse ({error})") from None
+        if (errors := edited.compile_errors()) and (new := errors - source.compile_errors()):
+            raise SourceError(f"the result would not compile ({min(new)})")
         old_lines = lines_before(planned.splices, len(source.lines))
         written = written_lines(planned.splices)
         if breaks := wrapping.wrap_lines(edited.text, tree, written, self._width or 0):

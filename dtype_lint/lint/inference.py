@@ -9,9 +9,9 @@ from dtype_lint.model.modes import MODES, Setup
 from dtype_lint.model.names import Names
 from dtype_lint.source.excerpts import bracketed_statements
 from dtype_lint.source.loading import load_source
+from dtype_lint.source.projects import marked_root
 from dtype_lint.source.python import SourceError, read_bytes
 
-_MARKERS = ("pyproject.toml", "setup.py", ".git")
 _MOST_FILES = 20_000
 _LARGEST_FILE = 20_000_000
 _EVERYTHING = {*MODES, *switches.HALF_TYPES, switches.TYPED}
@@ -36,31 +36,35 @@ class Inference(NamedTuple):
 
 
 class Projects:
-    """`list_files` gives the files that a lint of a folder would check, folder by folder."""
+    """`list_files` gives the files that a lint of a folder would check, folder by folder.
 
-    def __init__(self, list_files: Callable[[str], Iterable[list[str]]]) -> None:
-        self._list_files = list_files
+    `on_read` is told of each file and folder just before an inference comes to depend on it.
+    """
+
+    def __init__(
+        self,
+        list_files: Callable[[str], Iterable[list[str]]],
+        on_read: Callable[[str], None] | None = None,
+    ) -> None:
+        self._list_files, self._on_read = list_files, on_read
         self._by_folder: dict[str, Inference] = {}
         self.by_root: dict[str, Inference] = {}
 
     def around(self, path: str, names: Names) -> Inference:
         folder = os.path.dirname(path)
         if folder not in self._by_folder:
-            root = _marked_root(folder) or _top_package(folder)
+            root = marked_root(folder) or _top_package(folder)
             if (root or folder) not in self.by_root:
                 files = self._list_files(root) if root else [_loose_files(folder)]
-                self.by_root[root or folder] = _scan(files, names)
+                self.by_root[root or folder] = _scan(map(self._noted, files), names)
             self._by_folder[folder] = self.by_root[root or folder]
         return self._by_folder[folder]
 
-
-def _marked_root(folder: str) -> str | None:
-    """A home folder that is kept in git is no project."""
-    while folder != os.path.expanduser("~") and (parent := os.path.dirname(folder)) != folder:
-        if any(os.path.lexists(os.path.join(folder, name)) for name in _MARKERS):
-            return folder
-        folder = parent
-    return None
+    def _noted(self, files: list[str]) -> list[str]:
+        if self._on_read and files:
+            for path in (os.path.dirname(files[0]), *files):
+                self._on_read(path)
+        return files
 
 
 def _top_package(folder: str) -> str | None:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from dtype_lint.lint.settings import parse_toml
+from dtype_lint.source.python import SourceError, read_bytes
 
 _FORMATTERS_DEFAULT, _FLAKE8_DEFAULT = 88, 79
 
@@ -36,8 +37,8 @@ def _configured(folder: str) -> Iterator[tuple[object, int]]:
     for name in (".flake8", "setup.cfg", "tox.ini"):
         parser = configparser.RawConfigParser()
         try:
-            parser.read(os.path.join(folder, name), encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
+            parser.read_string(read_bytes(os.path.join(folder, name)).decode("utf-8-sig"))
+        except (SourceError, configparser.Error, UnicodeError):
             continue  # Another tool's broken file is that tool's to report.
         if parser.has_section("flake8"):
             section = parser["flake8"]
@@ -46,10 +47,7 @@ def _configured(folder: str) -> Iterator[tuple[object, int]]:
 
 
 def _toml(path: str) -> dict[str, Any] | None:
-    if not os.path.isfile(path):
-        return None
     try:
-        with open(path, "rb") as file:
-            return parse_toml(file.read())
-    except (OSError, ValueError):
+        return parse_toml(read_bytes(path))
+    except (SourceError, ValueError):
         return None

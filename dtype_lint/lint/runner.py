@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from dtype_lint.lint.engine import Action, Engine, FileJob, FileResult, NewContent
 from dtype_lint.lint.settings import SettingsFinder
 from dtype_lint.model.diagnostics import Diagnostic
 
 Filter = Callable[[list[Diagnostic]], list[Diagnostic]]
-WriteHook = Callable[[str, bytes, bytes], None]  # A path, its old content and its new.
 
 # Each worker must have about this much source to earn its start-up and its own imports.
 _BYTES_PER_PROCESS = 300_000
 _MAX_ROUNDS = 5
+
+
+class Writer(Protocol):
+    def __call__(self, path: str, new: bytes, /, *, expected: bytes) -> None: ...
 
 
 class LintRun(NamedTuple):
@@ -57,8 +60,7 @@ class Runner:
         action: Action,
         *,
         keep: Filter | None = None,
-        write: bool = False,
-        before_write: WriteHook | None = None,
+        write: Writer | None = None,
     ) -> LintRun:
         """Act on the diagnostics that `keep` returns. Without `write`, no file changes."""
         latest: dict[str, FileResult] = {}
@@ -67,7 +69,7 @@ class Runner:
         for remaining in reversed(range(_MAX_ROUNDS)):
             written = set()
             for result in self._act(pending, action if remaining else "check", keep):
-                latest[result.path] = _commit(result, outcome, write, before_write)
+                latest[result.path] = _commit(result, outcome, write)
                 if write and latest[result.path].rewrite:
                     written.add(result.path)
             # Every file was checked against the old helpers, so that the order does not matter.
@@ -131,21 +133,17 @@ class Runner:
         return [engine.run(job) for job in jobs]
 
 
-def _commit(
-    result: FileResult, outcome: LintRun, write: bool, before_write: WriteHook | None
-) -> FileResult:
+def _commit(result: FileResult, outcome: LintRun, write: Writer | None) -> FileResult:
     """Record a result's rewrite, and return the result as it then stands."""
     outcome.warnings.extend((result.path, warning) for warning in result.warnings)
     rewrite = result.rewrite
     if rewrite is None:
         return result
     if write:
-        from dtype_lint.source.writing import WriteError, write_atomically
+        from dtype_lint.source.writing import WriteError
 
-        if before_write:
-            before_write(result.path, rewrite.old, rewrite.new)
         try:
-            write_atomically(result.path, rewrite.new, expected=rewrite.old)
+            write(result.path, rewrite.new, expected=rewrite.old)
         except WriteError as error:
             outcome.warnings.append((result.path, f"not changed: {error}"))
             return result._replace(diagnostics=rewrite.diagnostics_before, rewrite=None)

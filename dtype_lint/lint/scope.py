@@ -1,7 +1,7 @@
 """Narrow a run to what is new: findings that no baseline lists, on lines that changed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dtype_lint.lint.runner import Filter
 from dtype_lint.lint.settings import SettingsFinder
@@ -9,7 +9,10 @@ from dtype_lint.model.diagnostics import Diagnostic
 
 
 def build_filter(
-    files: Sequence[str], finder: SettingsFinder, changed_since: str | None = None
+    files: Sequence[str],
+    finder: SettingsFinder,
+    changed_since: str | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> Filter | None:
     """Return None if every finding counts. A bad baseline or revision raises before any work."""
     if changed_since is None and not any(finder.for_file(path).baseline for path in files):
@@ -23,7 +26,11 @@ def build_filter(
         return not_accepted
     from dtype_lint.lint.changes import Changes
 
-    Changes(changed_since, os.getcwd())
+    if not Changes(changed_since, os.getcwd()).has_common_history:
+        warn(
+            f"warning: HEAD has no history in common with {changed_since}, as in a shallow clone, "
+            "so what changed there counts too; `git fetch --unshallow` mends that"
+        )
 
     def keep(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
         changes = Changes(changed_since, os.getcwd())  # Each round of fixes moves the lines.

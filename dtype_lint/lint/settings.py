@@ -79,7 +79,7 @@ class Settings(NamedTuple):
     def policy_for(self, path: str) -> Policy:
         codes = self.policy.codes
         for patterns, ignored in self.per_file_ignores:
-            if patterns.verdict(path):
+            if patterns.covers(path):
                 codes = tuple(code for code in codes if code not in ignored)
         policy, inferred = self.policy, self.projects.around(path, self.policy.names)
         return policy._replace(
@@ -95,44 +95,51 @@ class Settings(NamedTuple):
         return [target.text for target in self.verify_targets]
 
     def is_excluded(self, path: str, is_folder: bool = False) -> bool:
-        return any(patterns.verdict(path, is_folder) for patterns in self.excludes)
+        return any(patterns.covers(path, is_folder) for patterns in self.excludes)
 
 
 class SettingsFinder:
     """Finds the nearest pyproject.toml that has our table. Raises `UsageError` for a bad one."""
 
-    def __init__(self, overrides: Overrides | None = None) -> None:
-        self._overrides = overrides or Overrides()
-        self._projects = Projects(self._files_under)
-        self._default = _build(os.getcwd(), _Table({}, ""), self._overrides, self._projects)
+    def __init__(
+        self, overrides: Overrides | None = None, on_read: Callable[[str], None] | None = None
+    ) -> None:
+        self.overrides = overrides or Overrides()
+        self._projects = Projects(self._files_under, on_read)
+        self._default = _build(os.getcwd(), _Table({}, ""), self.overrides, self._projects)
         self._by_folder: dict[str, Settings] = {}
 
     def _files_under(self, root: str) -> Iterator[list[str]]:
         from dtype_lint.lint.discovery import files_by_folder
 
+        return files_by_folder(root, self._readable_settings)
+
+    def _readable_settings(self, folder: str) -> Settings:
+        """Another folder's bad settings are reported when that is checked."""
         try:
-            yield from files_by_folder(root, self)
+            return self.for_folder(folder)
         except UsageError:
-            return  # Another folder's bad settings are reported when that is checked.
+            parent = os.path.dirname(folder)
+            return self._default if parent == folder else self._readable_settings(parent)
 
     def line_length(self, path: str) -> int | None:
         """Return the length that a file's project has set for its formatter or its linter."""
         from dtype_lint.lint.line_length import configured_line_length
 
-        return None if self._overrides.isolated else configured_line_length(os.path.dirname(path))
+        return None if self.overrides.isolated else configured_line_length(os.path.dirname(path))
 
     def for_file(self, path: str) -> Settings:
         return self.for_folder(os.path.dirname(path))
 
     def for_folder(self, folder: str) -> Settings:
         """Return the settings for an absolute folder."""
-        if self._overrides.isolated:
+        if self.overrides.isolated:
             return self._default
         if folder not in self._by_folder:
             table = _read_table(os.path.join(folder, "pyproject.toml"))
             parent = os.path.dirname(folder)
             if table is not None:
-                settings = _build(folder, table, self._overrides, self._projects)
+                settings = _build(folder, table, self.overrides, self._projects)
             else:
                 settings = self._default if parent == folder else self.for_folder(parent)
             self._by_folder[folder] = settings
@@ -215,7 +222,10 @@ def parse_toml(data: bytes) -> dict[str, Any]:
         import tomllib
     else:
         import tomli as tomllib
-    return tomllib.loads(data.decode("utf-8-sig"))
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _read_table(file: str) -> _Table | None:
@@ -252,7 +262,8 @@ def _build(root: str, table: _Table, overrides: Overrides, projects: Projects) -
         (root, table.strings("exclude"), table.where("exclude")),
         (os.getcwd(), overrides.exclude, "--exclude"),
     )
-    baseline, policy = table.string("baseline"), _policy(table, overrides)
+    policy = _policy(table, overrides)
+    baseline = table.string("baseline")
     dtypes = _chosen(table, "target-dtype", parse_dtypes, overrides.target_dtypes)
     modes = _chosen(table, "mode", parse_modes, overrides.modes)
     return Settings(

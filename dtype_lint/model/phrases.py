@@ -27,6 +27,8 @@ def printable(text: str) -> str:
     """Keep a user's text on one line, and from steering a terminal or a CI runner."""
     if not text.isprintable():
         text = re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], text)
+    if text.lstrip().startswith("::"):
+        text = text.replace("::", ": :", 1)
     return text.replace("##[", "## [")
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from dtype_lint.fixers import wrapping
 from dtype_lint.fixers.planning import plan
+from dtype_lint.fixers.text import SourceText
 from dtype_lint.lint.line_length import configured_line_length
 from dtype_lint.model.edits import (
     Define,
@@ -66,7 +67,7 @@ class Edited:
     def apply(self, edits: Iterable[Edit]) -> "Edited":
         wanted = [e for e in edits if not (isinstance(e, Define) and self._defines(e.text))]
         fix = Fix(tuple(map(self._moved, wanted)), False, "")
-        planned = plan(self.source.text, [fix])
+        planned = plan(SourceText(self.source.text), [fix])
         if not planned.splices:
             raise Conflict
         try:

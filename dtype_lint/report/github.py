@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.findings import Level
-from dtype_lint.model.phrases import relative_path
+from dtype_lint.model.phrases import printable, relative_path
 from dtype_lint.report.text import fix_hint, generated_hint, location
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -13,9 +13,7 @@ _MAX_MESSAGE = 4096
 
 
 def escape_data(text: str) -> str:
-    # The runner has no escape for "##[", which it reads as a command anywhere in a line.
-    text = text.replace("%", "%25").replace("##[", "## [")
-    return text.replace("\r", "%0D").replace("\n", "%0A")
+    return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
 
 
 def escape_property(text: str) -> str:

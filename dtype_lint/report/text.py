@@ -7,7 +7,9 @@ from dtype_lint.model.phrases import relative_path
 def location(place: Diagnostic | FlowEnd, start: str | None = None) -> str:
     cell = "" if place.cell is None else f":cell {place.cell}"
     column = f":{place.column}" if isinstance(place, Diagnostic) else ""
-    return f"{relative_path(place.path, start)}{cell}:{place.line}{column}"
+    path = relative_path(place.path, start)
+    # At the start of a line, a CI runner would take such a name for a command.
+    return f"{'./' * path.lstrip().startswith('::')}{path}{cell}:{place.line}{column}"
 
 
 def fix_hint(diagnostic: Diagnostic) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 
 from dtype_lint.source.python import Source
 from dtype_lint.source.workspace import Workspace
@@ -35,11 +36,28 @@ class WatchedWorkspace(Workspace):
         return any(path not in self.buffers and _stamp(path) != old for path, old in stamps)
 
 
-def _stamp(path: str) -> tuple[int, ...]:
+class ProjectStamps:
+    """The files that show how a project runs. They are many, so it looks once a second at most."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._looked = time.monotonic()
+
+    def watch(self, path: str) -> None:
+        self._stamps[path] = _stamp(path, with_entries=True)
+
+    def has_changed(self) -> bool:
+        if time.monotonic() < self._looked + 1:
+            return False
+        self._looked = time.monotonic()
+        return any(_stamp(path, with_entries=True) != old for path, old in self._stamps.items())
+
+
+def _stamp(path: str, with_entries: bool = False) -> tuple[int, ...]:
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return ()
-    if stat.S_ISDIR(status.st_mode):
+    if stat.S_ISDIR(status.st_mode) and not with_entries:
         return (0,)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

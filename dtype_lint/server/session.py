@@ -15,7 +15,7 @@ from dtype_lint.lint.settings import Overrides, Policy, Settings, SettingsFinder
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.errors import UsageError
 from dtype_lint.model.findings import Finding
-from dtype_lint.server.disk import WatchedWorkspace
+from dtype_lint.server.disk import ProjectStamps, WatchedWorkspace
 from dtype_lint.server.documents import Document, Parsed, Result
 from dtype_lint.source.python import Source, SourceError
 
@@ -45,7 +45,8 @@ class Session:
             self._invalidate(document)
 
     def _read_settings(self) -> None:
-        self._finder = SettingsFinder()
+        self._project = ProjectStamps()
+        self._finder = SettingsFinder(on_read=self._project.watch)
         self._baselines = BaselineFilter(self._finder)
 
     def saved(self) -> None:
@@ -121,6 +122,8 @@ class Session:
         in_use = sum(len(each.dependencies) for each in self.documents.values())
         if workspace.has_changed() or len(workspace.stamps) > in_use + _MOST_WATCHED:
             self.reload()
+        elif self._project.has_changed():
+            self.saved()
         while self._edited:
             document, _ = self._edited.popitem()
             with collector.paused():

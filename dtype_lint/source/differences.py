@@ -1,6 +1,6 @@
 """The edits that turn one text into another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from dtype_lint.model.diagnostics import TextEdit
@@ -10,17 +10,26 @@ from dtype_lint.source.python import Source, narrowed
 
 def edits_between(old: Source, new: Source) -> tuple[TextEdit, ...]:
     """Return what turns a file into its edited form, placed as the user knows the file."""
-    before, after = old.parts(), new.parts()
+    after = new.parts()
+    parts = ((cell, text, after.get(cell, "")) for cell, text in old.parts().items())
+    return _placed(old, {cell: differences(was, now) for cell, was, now in parts if was != now})
+
+
+def text_edits(source: Source, splices: Sequence[Splice]) -> tuple[TextEdit, ...]:
+    """Place splices as the user knows the file. Raises `SourceError` if they cannot be made."""
+    if None in source.parts():
+        return _placed(source, {None: splices})
+    return edits_between(source, source.apply(splices))
+
+
+def _placed(source: Source, by_cell: Mapping[int | None, Iterable[Splice]]) -> tuple[TextEdit, ...]:
     return tuple(
         TextEdit(
             cell, line, column + 1, end_line, end_column + 1,
-            text.replace("\n", old.line_end(cell, line)) if "\n" in text else text,
+            text.replace("\n", source.line_end(cell, line)) if "\n" in text else text,
         )
-        for cell in before
-        if before[cell] != after.get(cell, "")
-        for line, column, end_line, end_column, text in differences(
-            before[cell], after.get(cell, "")
-        )
+        for cell, own in by_cell.items()
+        for line, column, end_line, end_column, text in own
     )  # fmt: skip
 
 

@@ -6,7 +6,7 @@ import re
 _PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "memit", "prun", "time", "timeit"})
 # Databricks names a cell's language with one `%`.
 _CELL_MAGIC = re.compile(r"\s*(?:%%(\w*)|%(sql|md|sh|scala|r|fs)(?![\w.]))")
-_PROMPT = re.compile(r"(?:>>>|\.\.\.:?|In \[\d+\]:)(?: |$)")
+PROMPT = re.compile(r"(?:>>>|\.\.\.:?|In \[\d+\]:)(?: |$)")
 _LINE_MAGIC = re.compile(
     r"""[%!?/,;]                                # %magic, !command, ?help, /call
       | [\w.*\[\]]+\?\??\s*$                    # object?
@@ -16,23 +16,28 @@ _LINE_MAGIC = re.compile(
     """,
     re.VERBOSE,
 )
-_ASSIGNED_MAGIC = re.compile(r"""([\w.,()\[\]'" ]+=)\s*[%!](?!=)""")
+_ASSIGNED_MAGIC = re.compile(r"""((?:[^=#'"]|'[^']*'|"[^"]*")+=)\s*[%!](?!=)""")
 _TOKEN = re.compile(r"""\\.?|\"\"\"|'''|["'#()\[\]{}]""")
+
+
+def prompts(lines: list[str]) -> list[str]:
+    """Return what IPython strips from the start of each line of a pasted session."""
+    first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
+    if not (first.startswith((">>>", "In [")) and PROMPT.match(first)):
+        return [""] * len(lines)
+    found = (PROMPT.match(line, len(line) - len(line.lstrip())) for line in lines)
+    return [each.string[: each.end()] if each else "" for each in found]
 
 
 def python_lines(lines: list[str]) -> list[str]:
     """Return as many lines, with those that only IPython understands made harmless."""
+    lines = [line[len(prompt) :] for line, prompt in zip(lines, prompts(lines), strict=True)]
     code = [line for line in lines if line.strip() and line.lstrip()[0] != "#"]
     for cell_magic in map(_CELL_MAGIC.match, code):
         if cell_magic is None:
             break
         if cell_magic[1] not in _PYTHON_CELL_MAGICS:
             return [""] * len(lines)
-    if code and code[0].startswith((">>>", "In [")) and _PROMPT.match(code[0]):
-        lines = [
-            _PROMPT.sub("", line.lstrip(), 1) if _PROMPT.match(line.lstrip()) else line
-            for line in lines
-        ]
     result = []
     statement = _Statement()
     magic_continues = False

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dtype_lint.model.edits import Splice
-from dtype_lint.source.magics import python_lines
+from dtype_lint.source.magics import prompts, python_lines
 from dtype_lint.source.python import Source, SourceError, check_size, normalise_line_ends
 
 _DECODER = json.JSONDecoder()
@@ -19,8 +19,10 @@ _JSON_CHARACTER = re.compile(r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.")
 
 class _Cell(NamedTuple):
     number: int  # From 1, counting Markdown cells too.
-    first_line: int  # In the joined text.
+    opening_line: int  # In the joined text. An indented cell gets a line to open it.
+    first_line: int
     source: str
+    prompts: list[str]  # For each of its lines.
 
 
 class _String(NamedTuple):
@@ -45,11 +47,13 @@ class Notebook(Source):
         lines: list[str] = []
         size = 0
         for number, source in _code_cells(document):
-            code = python_lines(_LINE_END.split(source))
+            written = _LINE_END.split(source)
+            code = python_lines(written)
             first = next((line for line in code if line.strip() and line.lstrip()[0] != "#"), "")
             # IPython accepts a cell that is indented as a whole.
             opening = ["if True:"] if first.startswith((" ", "\t")) else []
-            self._cells.append(_Cell(number, len(lines) + len(opening) + 1, source))
+            start = len(lines) + len(opening) + 1
+            self._cells.append(_Cell(number, len(lines) + 1, start, source, prompts(written)))
             check_size(size := size + len(source))
             lines += [*self._readable([*opening, *code], len(lines), path), ""]
         super().__init__(path, data, "".join(line + "\n" for line in lines))
@@ -71,6 +75,9 @@ class Notebook(Source):
         cell = self._cell_at(line)
         return cell.number, max(line - cell.first_line, 0) + 1
 
+    def margin(self, line: int) -> str:
+        return _prompt(self._cell_at(line), line) if self._cells else ""
+
     def file_line(self, line: int) -> int:
         if not self._cells:
             return line
@@ -80,6 +87,9 @@ class Notebook(Source):
 
     def parts(self) -> dict[int | None, str]:
         return {cell.number: normalise_line_ends(cell.source) for cell in self._cells}
+
+    def _part_starts(self) -> list[int]:
+        return [cell.opening_line - 1 for cell in self._cells]
 
     def text_line(self, cell: int | None, line: int) -> int:
         return next((each.first_line + line - 1 for each in self._cells if each.number == cell), 0)
@@ -104,6 +114,8 @@ class Notebook(Source):
                 raise SourceError("the edit spans two cells")
             if line - cell.first_line > len(_LINE_END.findall(cell.source)):
                 text = "\n" + text.removesuffix("\n")  # It goes after the cell's last line.
+            if _prompt(cell, line):
+                text = text.replace("\n", "\n... ")
             start = self._json_position(cell, _offset(cell, line, column))
             parts += [self._json[done:start], self._encode(cell, text)]
             done = self._json_position(cell, _offset(cell, end_line, end_column))
@@ -151,7 +163,7 @@ class Notebook(Source):
 def _code_cells(document: Any) -> Iterator[tuple[int, str]]:
     if not isinstance(document, dict) or not isinstance(document.get("cells"), list):
         raise SourceError("the notebook has no list of cells; save it in notebook format 4")
-    if not _language(document.get("metadata")).lower().startswith(("python", "ipython", "pyspark")):
+    if not _may_be_python(document.get("metadata")):
         return
     for number, cell in enumerate(document["cells"], 1):
         if not isinstance(cell, dict):
@@ -166,18 +178,25 @@ def _code_cells(document: Any) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def _language(metadata: Any) -> str:
+def _may_be_python(metadata: Any) -> bool:
+    names = []
     for section, key in (("kernelspec", "language"), ("language_info", "name")):
         table = metadata.get(section) if isinstance(metadata, dict) else None
         if isinstance(table, dict) and isinstance(name := table.get(key), str) and name:
-            return name
-    return "python"
+            names.append(name)
+    return not names or any(re.search("(?i)py|sage|conda", name) for name in names)
 
 
 def _offset(cell: _Cell, line: int, column: int) -> int:
     starts = [0, *(match.end() for match in _LINE_END.finditer(cell.source))]
     index = max(line - cell.first_line, 0)
+    column += len(_prompt(cell, line))
     return starts[index] + column if index < len(starts) else len(cell.source)
+
+
+def _prompt(cell: _Cell, line: int) -> str:
+    index = line - cell.first_line
+    return cell.prompts[index] if 0 <= index < len(cell.prompts) else ""
 
 
 def _children(text: str, start: int) -> Iterator[int]:

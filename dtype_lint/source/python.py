@@ -11,7 +11,7 @@ import tokenize
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from types import FrameType
 
 from dtype_lint.model.edits import Splice
@@ -122,9 +122,28 @@ class Source:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             self.parse()
 
+    def compile_errors(self) -> set[str]:
+        """Return what Python refuses in each of the `parts`, such as `x = *y`, which does parse."""
+        errors = set()
+        for start, end in pairwise([*self._part_starts(), len(self.lines)]):
+            text = "\n".join(self.lines[start:end])
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    compile(text, "<fixed>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+            except SyntaxError as error:
+                errors.add(error.msg)
+            except (RecursionError, MemoryError):
+                errors.add(_TOO_DEEP)
+        return errors
+
     def locate(self, line: int) -> tuple[int | None, int]:
         """Return the notebook cell, if any, and the line number that the user knows."""
         return None, line
+
+    def margin(self, line: int) -> str:
+        """Return what the user sees before a line of the text, such as a prompt."""
+        return ""
 
     def file_line(self, line: int) -> int:
         """Return the line of the file on disk that holds a line of the text."""
@@ -133,6 +152,9 @@ class Source:
     def parts(self) -> dict[int | None, str]:
         """Return the text that the user sees, with line feeds: each cell's, or else the file's."""
         return {None: self.text}
+
+    def _part_starts(self) -> list[int]:
+        return [0]
 
     def text_line(self, cell: int | None, line: int) -> int:
         """Undo `locate`."""
@@ -203,7 +225,11 @@ class PythonSource(Source):
         return PythonSource(self.path, b"".join(parts) + self.data[done:])
 
     def line_end(self, cell: int | None, line: int) -> str:
-        return _line_end(self.data.splitlines(True), line - 1) if b"\r" in self.data else "\n"
+        return _line_end(self._byte_lines, line - 1)
+
+    @cached_property
+    def _byte_lines(self) -> list[bytes]:
+        return self.data.splitlines(keepends=True)
 
     def _byte_column(self, line: bytes, column: int) -> int:
         if self._encoding == "utf-8":

@@ -15,7 +15,7 @@ from dtype_lint.runtime.jobs import Import, Job
 from dtype_lint.runtime.processes import Workers
 from dtype_lint.runtime.progress import StatusLine
 from dtype_lint.source.loading import is_notebook, load_source
-from dtype_lint.source.writing import WriteError, write_atomically
+from dtype_lint.source.writing import WriteError
 from dtype_lint.verifier.running import Run, labelled, run_job, run_process
 
 _LISTING_TASK = "dtype_lint.verifier.worker.listing:list_models"
@@ -39,6 +39,7 @@ class FixVerdict(NamedTuple):
 
 def check_fixes(
     changes: Sequence[FixedSource],
+    undo: Callable[[str], object],
     targets: Sequence[ConfiguredTarget] = (),
     defaults: Mapping[str, Any] | None = None,
     on_proved: Callable[[str], None] | None = None,
@@ -53,7 +54,7 @@ def check_fixes(
         return entry.options(defaults or {}, flags or {})
 
     with Workers() as workers, StatusLine() as status:
-        check = _FixCheck(workers, status, changes, options)
+        check = _FixCheck(workers, status, changes, undo, options)
         return check.run(targets, on_proved)
 
 
@@ -63,8 +64,10 @@ class _FixCheck:
         workers: Workers,
         status: StatusLine,
         changes: Sequence[FixedSource],
+        undo: Callable[[str], object],
         options: Callable[[ConfiguredTarget], Options],
     ) -> None:
+        self._take_back = undo
         self._workers, self._status, self._options_of = workers, status, options
         self._options = options(ConfiguredTarget(""))
         self._changes = {os.path.realpath(each.path): each for each in changes}
@@ -196,14 +199,12 @@ class _FixCheck:
         return ""
 
     def _undo(self, path: str, why: str) -> None:
-        change = self._changes[path]
         try:
-            write_atomically(path, change.before, expected=change.after)
+            self._take_back(self._changes[path].path)
         except WriteError as error:
-            self._status.say(f"could not undo the fixes in {shown(path)} ({error}), though {why}")
-        else:
-            self._undone.append(path)
-            self._status.say(f"undid the fixes in {shown(path)}: with them, {why}")
+            raise UsageError(f"cannot undo the fixes in {shown(path)}: {error}") from None
+        self._undone.append(path)
+        self._status.say(f"undid the fixes in {shown(path)}: with them, {why}")
 
 
 def _ran(run: Run) -> bool:

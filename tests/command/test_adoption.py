@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from scratch import CLEAN, hazards, notebook
+from scratch import CLEAN, Project, hazards, notebook
 
 
 def listed(project) -> list[tuple[str, str]]:
@@ -157,3 +157,84 @@ def test_changed_since_sees_notebooks_that_git_shows_otherwise(project, attribut
     project.git("config", "diff.stripped.textconv", "wc -l")
     project.write("n.ipynb", notebook(hazards("a"), hazards("b")))
     assert project.values("cell", "--changed-since", "main") == [2]
+
+
+def test_a_file_that_cannot_be_read_is_never_accepted(adopted):
+    adopted.write("broken.py", "def (:")
+    assert "broken.py:1:5: MXP901" in adopted.run("--write-baseline").stderr
+    assert len(listed(adopted)) == 3
+    stored = json.loads(adopted.read("known.json"))
+    stored["findings"].append({"path": "broken.py", "code": "MXP901", "source": "def (:"})
+    adopted.write("known.json", json.dumps(stored))
+    assert adopted.values("path") == ["broken.py"]
+
+
+def test_entries_outlive_a_checkout_that_lacks_their_files(adopted):
+    adopted.commit()
+    adopted.git("sparse-checkout", "set", "--cone", "docs")
+    assert not (adopted.folder / "src").exists()
+    adopted.run("--write-baseline")
+    assert len(listed(adopted)) == 3
+
+
+def test_entries_outlive_a_submodule_that_is_not_fetched(adopted):
+    commit = adopted.commit()
+    adopted.git("rm", "-r", "src")
+    adopted.git("update-index", "--add", "--cacheinfo", f"160000,{commit},src")
+    adopted.run("--prune-baseline")
+    assert len(listed(adopted)) == 3
+
+
+def test_a_missing_file_is_dropped_only_under_a_named_path(adopted):
+    (adopted.folder / "other.py").unlink()
+    adopted.run("--prune-baseline", "src")
+    assert len(listed(adopted)) == 3
+
+
+def test_a_baseline_holds_however_its_folder_is_reached(adopted, tmp_path):
+    (link := tmp_path / "link").symlink_to(adopted.folder)
+    assert adopted.findings("--baseline", str(link / "known.json")) == []
+    assert adopted.findings("--baseline", "known.json", str(link)) == []
+
+
+def test_changed_since_judges_a_submodule_by_the_commit_that_was_pinned(project, tmp_path):
+    library = Project(tmp_path / "library")
+    library.write("m.py", hazards("a"))
+    library.commit()
+    project.commit()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", str(library.folder), "lib")
+    assert project.values("line", "--changed-since", "main") == [5]
+    project.commit()
+    assert project.findings("--changed-since", "main") == []
+    project.write("lib/m.py", hazards("a", "b"))
+    assert project.values("line", "--changed-since", "main") == [10]
+    Project(project.folder / "lib").commit()
+    assert project.values("line", "--changed-since", "main") == [10]
+
+
+def test_changed_since_reads_files_that_this_repository_does_not_track(project):
+    project.write("m.py", hazards("a"))
+    project.write(".gitignore", "ignored.py\n")
+    project.commit()
+    project.git("worktree", "add", "../tree")
+    project.write("../tree/m.py", hazards("a", "b"))
+    assert project.values("line", "--changed-since", "main", "../tree") == [10]
+    for name in ("ignored.py", "../loose.py"):
+        project.write(name)
+        assert project.values("path", "--changed-since", "main", name) == [name]
+
+
+def test_changed_since_is_deaf_to_what_a_hook_inherits(project):
+    project.write("sub/m.py", CLEAN)
+    project.commit()
+    project.write("sub/m.py")
+    inherited = {"GIT_LITERAL_PATHSPECS": "1", "GIT_DIR": str(project.folder / ".git")}
+    assert project.values("line", "--changed-since", "HEAD", cwd="sub", env=inherited) == [5]
+
+
+def test_changed_since_says_when_there_is_no_common_history(project):
+    project.commit()
+    project.git("switch", "--orphan", "topic")
+    project.write("m.py")
+    project.commit()
+    assert "no history in common" in project.run("--changed-since", "main").stderr

@@ -1,6 +1,7 @@
 """`--fix --check-with`: the user's own command decides which fixes stay."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -96,11 +97,63 @@ def test_with_nothing_to_fix_it_is_not_run(project):
     assert done.returncode == 0 and "nothing to fix" in done.stderr
 
 
-def test_a_file_edited_meanwhile_is_kept(tree):
-    edit = "len(fixed) == 8 and not print('# mine', file=open('m7.py', 'a'), flush=True)"
+def others(project):
+    known = {*NAMES, "judge.py", "runs", "stalled", ".dtype_lint_cache"}
+    return [each for each in project.folder.iterdir() if each.name not in known]
+
+
+def test_an_edit_elsewhere_in_the_file_outlives_the_undo(tree):
+    edit = "'m7' in fixed and not print('# mine', file=open('m7.py', 'a'), flush=True)"
     done = tree.run(*arguments(edit))
-    assert (done.returncode, fixed(tree)) == (2, ["m7.py"])
-    assert tree.read("m7.py").endswith("# mine\n") and "could not restore m7.py" in done.stderr
+    assert (done.returncode, others(tree)) == (1, [])
+    assert tree.read("m7.py").startswith(HAZARD + "# mine\n")
+
+
+def test_a_check_that_formats_the_fix_loses_neither_version(project):
+    project.write("m.py").chmod(0o750)
+    project.write("same.txt", HAZARD)
+    command = "cmp -s m.py same.txt || { sed -i 's/ = / =  /' m.py; exit 1; }"
+    done = project.run("--fix", "--check-with", command, "--no-cache")
+    (kept,) = project.folder.glob("m.py.*")
+    assert (done.returncode, project.read("m.py")) == (1, HAZARD)
+    assert (project.folder / "m.py").stat().st_mode & 0o777 == 0o750
+    assert " =  " in kept.read_text() and kept.name in done.stderr
+
+
+@pytest.mark.parametrize("damage", ["rm m.py", "rm .m.py.*", "rm m.py .m.py.*"])
+def test_a_check_that_deletes_files_loses_no_original(project, damage):
+    project.write("m.py")
+    project.write("same.txt", HAZARD)
+    project.run("--fix", "--check-with", f"cmp -s m.py same.txt || {{ {damage}; exit 1; }}")
+    assert project.read("m.py") == HAZARD
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")
+def test_undoing_needs_no_room_on_the_disk(project):
+    fill = "import resource, sys; resource.prlimit(int(sys.argv[1]), resource.RLIMIT_FSIZE, (0, 0))"
+    project.write("m.py")
+    project.write("same.txt", HAZARD)
+    command = f"cmp -s m.py same.txt || ! {shlex.join([sys.executable, '-c', fill])} $PPID"
+    assert "undid the fixes" in project.run("--fix", "--check-with", command).stderr
+    assert project.read("m.py") == HAZARD
+
+
+def test_the_next_fix_puts_back_what_a_killed_run_left(tree):
+    tree.write("same.txt", HAZARD)
+    tree.run("--fix", "--check-with", "cmp -s m0.py same.txt || kill -9 $PPID")
+    (tree.folder / "same.txt").unlink()
+    assert fixed(tree) == NAMES and [each.read_text() for each in others(tree)] == [HAZARD] * 8
+    tree.write("m7.py", mine := tree.read("m7.py") + "# mine\n")
+    done = tree.run("--fix", "--select", "MXP101")
+    (left,) = others(tree)
+    assert (fixed(tree), tree.read("m7.py")) == (["m7.py"], mine)
+    assert "restored m0.py" in done.stderr and left.name in done.stderr
+
+
+def test_a_check_that_runs_the_fixer_leaves_the_trial_alone(tree):
+    inner = shlex.join([sys.executable, "-m", "dtype_lint", "--fix", "--select", "MXP101"])
+    tree.run("--fix", "--check-with", inner)
+    assert (fixed(tree), others(tree)) == (NAMES, [])
 
 
 def interrupted(project, flags, number):
@@ -122,6 +175,14 @@ class TestInterrupts:
     def test_every_unproved_file_is_restored(self, tree, name):
         said = interrupted(tree, arguments("fixed and stall()"), getattr(signal, name))
         assert fixed(tree) == [] and "restored 8 files" in said
+
+    def test_the_first_run_of_the_command_ends_too(self, tree):
+        stall = (
+            "not print(__import__('os').getpid(), file=open('pid', 'w'), flush=True) and stall()"
+        )
+        interrupted(tree, ["--fix", "--check-with", "exec " + arguments(stall)[-1]], signal.SIGTERM)
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(tree.read("pid")), 0)
 
     def test_proved_files_stay_fixed(self, tree):
         fails_if = "len(fixed) == 8 or (len(fixed) == 6 and stall())"

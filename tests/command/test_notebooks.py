@@ -142,3 +142,32 @@ def test_a_pyspark_notebook_is_python(project):
     text = notebook(HAZARD, indent=None).replace('"metadata": {}, "nbformat"', kernel)
     assert "pyspark" in text
     assert [each.code for each in lint_paths([str(project.write("n.ipynb", text))])] == ["MXP202"]
+
+
+@pytest.mark.parametrize("kernel", ["py3", "pypy3", "cpython", "sage", "conda-env", "xeus"])
+def test_a_notebook_in_an_unusual_python_is_checked(project, kernel):
+    metadata = {"kernelspec": {"language": kernel}, "language_info": {"name": "python"}}
+    project.write("n.ipynb", json.dumps(json.loads(notebook(HAZARD)) | {"metadata": metadata}))
+    assert project.values("code") == ["MXP202"]
+
+
+def test_shell_output_may_be_assigned_to_any_target(project):
+    cells = ["files: list = !ls", 'found["a=b"] = !ls', "first, *rest = !ls"]
+    project.write("n.ipynb", notebook(*cells, HAZARD))
+    assert project.values("code") == ["MXP202"]
+
+
+@pytest.mark.parametrize("flag", ["--fix", "--add-noqa"])
+def test_a_cell_with_prompts_is_placed_and_edited_as_it_is_written(project, flag):
+    lines = [">>> def f(x, m):", "...     return x.masked_fill(m, -1e9)"]
+    project.write("n.ipynb", notebook("import torch", "\n".join(lines)))
+    (found,) = project.findings()
+    assert lines[1][found["column"] - 1 : found["end_column"] - 1] == "-1e9"
+    assert project.findings(flag) == project.findings() == []
+    written = json.loads(project.read("n.ipynb"))["cells"][1]["source"]
+    assert all(each[:4] in (">>> ", "... ") for each in written)
+
+
+def test_noqa_is_added_beside_a_cell_that_cannot_be_read(project):
+    project.write("n.ipynb", notebook(HAZARD, "x = = 1"))
+    assert project.values("code", "--add-noqa") == project.values("code") == ["MXP901"]

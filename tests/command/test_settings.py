@@ -91,9 +91,9 @@ def test_excludes_yield_to_a_named_path_unless_forced(project):
 
 
 def test_ignored_files_and_environments_are_skipped(project):
+    project.commit()
     for name in ("src/a.py", "src/out/b.py", "src/tmp_c.py", "src/tmp_keep.py", "env/lib/d.py"):
         project.write(name)
-    project.commit()
     project.write("env/pyvenv.cfg", "")
     project.write(".gitignore", "out/\r\ntmp_*\r\n!\r\n")
     project.write("src/.gitignore", "!tmp_keep.py\n")

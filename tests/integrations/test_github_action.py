@@ -122,6 +122,14 @@ def test_a_base_that_cannot_be_fetched_hides_nothing(runner, project, pull_reque
     assert "cannot tell which lines changed" in step.log
 
 
+@pytest.mark.parametrize(("link", "name"), [("lint.sarif", "mine.txt"), ("out", "")])
+def test_sarif_is_not_written_through_a_link(runner, project, tmp_path, link, name):
+    (mine := tmp_path / "mine.txt").write_text("mine")
+    (project.folder / link).symlink_to(tmp_path / name)
+    step = runner.run(CHECK, project, sarif_file=link if name else f"{link}/mine.txt")
+    assert "a link in the checkout" in step.log and mine.read_text() == "mine"
+
+
 def test_sarif_paths_start_at_the_workspace(runner, project, validate_sarif):
     project.write("sub/model.py")
     runner.run(CHECK, project, working_directory="sub", sarif_file="out/lint.sarif")

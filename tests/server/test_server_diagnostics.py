@@ -119,6 +119,14 @@ def test_settings_are_honoured_and_reloaded(project, editor):
     assert editor.change("src/model.py", HAZARD + "\n") == []
 
 
+def test_a_precision_that_changes_on_disk_is_noticed(project, editor):
+    serve = "import torch\ndef serve(x):\n    return torch.nn.Linear(1, 1).{0}()(x.{0}())\n"
+    project.write("train.py", serve.format("bfloat16"))
+    assert editor.open("model.py", HAZARD) == []
+    project.write("train.py", serve.format("half"))
+    editor.diagnostics("model.py", until=bool)
+
+
 def test_bad_settings_are_named_once_and_the_last_good_ones_stay(project, editor):
     project.configure('ignore = ["MXP202"]')
     assert editor.open("model.py", HAZARD) == []

@@ -62,7 +62,10 @@ def test_only_the_file_that_did_harm_is_undone(project, monkeypatch, capsys, aft
         FixedSource(b, value("2.0"), value("2.0 + 0"), False),
     ]
 
-    outcome = check_fixes(changes, [ConfiguredTarget("probe.py")])
+    originals = {each.path: each.before for each in changes}
+    outcome = check_fixes(
+        changes, lambda path: project.write(path, originals[path]), [ConfiguredTarget("probe.py")]
+    )
 
     assert outcome == ([a] if why else [], False)
     assert project.read("a.py").encode() == value("1.0" if why else after)
@@ -74,7 +77,8 @@ def test_a_target_that_is_not_repeatable_undoes_nothing(project, monkeypatch, ca
     monkeypatch.chdir(project.folder)
     before = b"import os\n\n\ndef run(dtype):\n    return float(os.getpid())\n"
     path = str(project.write("probe.py", before + b"# fixed\n"))
-    assert check_fixes([FixedSource(path, before, before + b"# fixed\n", False)]) == ([], False)
+    changes = [FixedSource(path, before, before + b"# fixed\n", False)]
+    assert check_fixes(changes, pytest.fail) == ([], False)
     assert "differs from run to run" in capsys.readouterr().err
 
 

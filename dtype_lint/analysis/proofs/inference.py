@@ -146,7 +146,7 @@ def _has_fraction(term: Term) -> bool:
 
 def _promote(term: Term, api: Api, operands: list[Term]) -> None:
     if any(each.kind is Form.LIST for each in operands) or (
-        api.name == "[]" and operands[0].api and operands[0].api.returns is Returns.PAIR
+        api.name == "[]" and any(e.api and e.api.returns is Returns.PAIR for e in operands[:1])
     ):
         return
     floats = api.returns is Returns.FLOAT or _has_fraction(term)

@@ -60,6 +60,8 @@ def widen(
     # On a widened copy, an operation in place would no longer change its tensor.
     if any(value in clashing or (value.api and value.api.in_place) for value in region):
         raise Unfixable
+    if not halves or any(v.dtype_node and v.op in (Op.SUM, Op.MEAN, Op.CUMSUM) for v in region):
+        raise Unfixable  # It is told its dtype, and would narrow a widened operand again.
     points = {v: rewrite.point(v.node, v.site) for v in region if v.op is not Op.JOIN}
     ends = [v for v in points if region[v] and (v.op is not Op.CAST or v in starts)]
     exits = {points[value].term for value in ends}

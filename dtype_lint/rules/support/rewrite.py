@@ -168,7 +168,7 @@ class Rewrite:
 
     def lift(self, point: Point, name: str, then: str = "", use: str = "") -> None:
         """Give an expression a name, on the line above its statement."""
-        if not statement_room.can_lift(point):
+        if isinstance(point.node, ast.Starred) or not statement_room.can_lift(point):
             raise Unfixable
         self.add(
             Lift(span(point.node), span(point.statement), name, then and f"\n{then}", use or name)
