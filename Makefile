@@ -28,13 +28,13 @@ test: lint tools bytecode
 quick: bytecode
 	$(IN_TEST_VENV) python -m pytest -q -n auto --maxprocesses 4 $(QUICK_TESTS) $(PYTEST_ARGS)
 
-# It installs nothing, and needs no network: $(PYTHON) must have pytest, libcst, pathspec and the
-# frameworks. The tests of a framework that sees no GPU are skipped, but not all of them may be.
-test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/tests:$(CURDIR)/tests/verify
+# It installs nothing, and needs no network: $(PYTHON) must have pytest, libcst, pathspec, psutil
+# and the frameworks. The tests of a framework that sees no GPU are skipped, but not all of them may be.
+test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/tests
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
-	@$(PYTHON) -c "from verifying import *; any(map(has_gpu, SEES_GPU)) or exit('No framework sees a GPU.')"
-	$(PYTHON) -m pytest -m gpu -ra tests/verify $(PYTEST_ARGS)
+	@$(PYTHON) -c "from gpus import *; any(map(has_gpu, SEES_GPU)) or exit('No framework sees a GPU.')"
+	$(PYTHON) -m pytest -m gpu -ra tests/verify tests/watch $(PYTEST_ARGS)
 
 # The tests start the command hundreds of times, which takes twice as long without this.
 bytecode: $(TEST_SETUP)

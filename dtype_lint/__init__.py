@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dtype_lint.api import verify
 
     def watch(
-        *, keep_going: bool = False, report: str | None = None, save_to: str | None = None
+        *, keep_going: bool = True, report: str | None = None, save_to: str | None = None
     ) -> AbstractContextManager[Any]: ...
 
 else:

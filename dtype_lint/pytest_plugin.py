@@ -1,5 +1,6 @@
 """The `verify_half_precision` fixture. The verifier is imported only when a test asks for it."""
 
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,9 @@ def verify_half_precision() -> "Callable[..., Report]":
         report = verify(*targets, **options)
         if not report.passed:
             pytest.fail(str(report), pytrace=False)
+        for result in report.results:
+            for text in result.warnings:
+                warnings.warn(f"{result.target}, {result.dtype}: {text}", stacklevel=2)
         return report
 
     return check

@@ -18,8 +18,7 @@ from dtype_lint.verifier.running import verify_targets
 _EPILOG = f"""\
 {TARGET_HELP}
 With no TARGET, it runs `targets` of [tool.dtype-lint.verify] in pyproject.toml.
-Exit codes: 0 nothing failed, 1 a target failed, 2 a usage error, nothing could be run, or time or
-memory ran out."""
+Exit codes: 0 every target passed, 1 one failed, 2 a usage error, or one was not run."""
 
 
 def main(argv: list[str]) -> int:
@@ -49,9 +48,8 @@ def main(argv: list[str]) -> int:
 
 
 def is_answered(results: Sequence[Result]) -> bool:
-    """A model that ran out of time may be wrong, so the passes of others do not make up for it."""
-    passed = any(result.verdict == "pass" for result in results)
-    return passed and not any(result.cut_short for result in results)
+    """A target that did not run may be wrong, so the passes of others do not make up for it."""
+    return all(result.verdict != "not-run" for result in results)
 
 
 def check_page_path(path: str | None) -> None:

@@ -9,8 +9,10 @@ import tempfile
 from dtype_lint.cli.arguments import Parser
 from dtype_lint.cli.console import say
 from dtype_lint.model.errors import UsageError
+from dtype_lint.model.phrases import shown
 from dtype_lint.model.watching import WatchResult
 from dtype_lint.report import watching
+from dtype_lint.source.projects import link_out
 from dtype_lint.source.writing import WriteError, write_atomically
 from dtype_lint.watch import launching, records
 from dtype_lint.watch.merging import merge
@@ -25,7 +27,6 @@ examples:
 
 The command's output passes through unchanged, and the report goes to standard error.
 Exit codes: 1 a fault was found, 2 a usage error, and otherwise the command's own."""
-_SAVED_STEPS = os.path.join(".dtype_lint_cache", "steps")
 
 
 def main(argv: list[str]) -> int:
@@ -37,8 +38,13 @@ def main(argv: list[str]) -> int:
     for given in filter(None, (flags.records, flags.save_to)):
         if os.path.exists(given) and not os.path.isdir(given):
             raise UsageError(f"{given} is not a folder")
+    for given in filter(None, (flags.records, flags.save_to, flags.report, flags.output_file)):
+        if not given.startswith("/dev/") and (link := link_out(given)):
+            raise UsageError(f"cannot write {given}: {shown(link)} leads out of the project")
     code = None
-    with tempfile.TemporaryDirectory(prefix="dtype-lint-watch-") as scratch:
+    with tempfile.TemporaryDirectory(
+        prefix="dtype-lint-watch-", ignore_cleanup_errors=True
+    ) as scratch:
         folder = os.path.abspath(flags.records or scratch)
         earlier: list[str] = []
         if command:
@@ -46,12 +52,16 @@ def main(argv: list[str]) -> int:
             earlier = records.names(folder)
             settings = {
                 "records": folder,
-                "keep_going": flags.keep_going,
+                "keep_going": not flags.stop,
                 "peaks": bool(flags.report or flags.records),
-                "save_to": None if flags.no_save else os.path.abspath(flags.save_to),
+                "save_to": None
+                if flags.no_save
+                else flags.save_to and os.path.abspath(flags.save_to),
                 "earlier": earlier,
             }
-            code = launching.run(command, settings)
+            asked = records.stop_requests(folder)
+            should_stop = (lambda: records.stop_requests(folder) > asked) if flags.stop else None
+            code = launching.run(command, settings, should_stop)
         elif not os.path.isdir(folder) or not records.names(folder):
             raise UsageError(f"--records {flags.records}: no records are there")
         seen, warnings = records.read_all(folder, earlier)
@@ -81,7 +91,9 @@ def _parser() -> Parser:
     add("--output-format", choices=watching.FORMATS, default="full")
     add("--output-file", metavar="FILE", help="write the report here")
     add("--report", metavar="FILE.html", help="also write a page with plots of the run")
-    add("--keep-going", action="store_true", help="report a fault, and let the run go on")
+    ending = parser.add_mutually_exclusive_group().add_argument
+    ending("--stop", action="store_true", help="end the run at a confirmed fault")
+    ending("--keep-going", action="store_true", help="let it go on to its end (the default)")
     add(
         "--records",
         metavar="FOLDER",
@@ -90,10 +102,9 @@ def _parser() -> Parser:
     add(
         "--save-to",
         metavar="FOLDER",
-        default=_SAVED_STEPS,
-        help="where a failing step is saved for verify and repair (default: %(default)s)",
+        help="save a failing step there, with its weights and batch, for verify and repair",
     )
-    add("--no-save", action="store_true", help="do not save a failing step")
+    add("--no-save", action="store_true", help="save no step, even with --save-to")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
 

@@ -8,7 +8,7 @@ from dtype_lint.model.errors import UsageError
 from dtype_lint.model.watching import WatchResult
 from dtype_lint.report import watching
 from dtype_lint.watch.merging import merge
-from dtype_lint.watch.session import Session, Settings, Stopped
+from dtype_lint.watch.session import Session, Settings
 from dtype_lint.watch.startup import SETTINGS_VARIABLE, Attacher
 
 PathLike = str | os.PathLike[str]
@@ -18,13 +18,13 @@ _NO_STEP = "no weights were updated in the block, or only by a function that was
 class Watch:
     """Watches the training in a block, prints the report, and keeps it as `result`.
 
-    At a fault the block ends with `FloatingPointError`, unless it is to keep going.
+    With `keep_going=False`, a confirmed fault ends the block with `FloatingPointError`.
     """
 
     def __init__(
         self,
         *,
-        keep_going: bool = False,
+        keep_going: bool = True,
         report: PathLike | None = None,
         save_to: PathLike | None = None,
     ) -> None:
@@ -54,6 +54,8 @@ class Watch:
         try:
             if error is not None:
                 session.note_crash(error)
+            else:
+                session.forget_exception()
             session.finish()
         finally:
             attacher.stop()
@@ -61,11 +63,13 @@ class Watch:
             session.active, Session.current = False, None
         if not session.steps and not session.blind:
             session.blind = _NO_STEP
+        elif error is not None and not (isinstance(error, SystemExit) and not error.code):
+            session.blind = session.blind or f"the block ended with {type(error).__name__}"
         self.result = merge([session.record()], None if error else 0)
         print(watching.render(self.result, "full"), end="", file=sys.stderr, flush=True)
         if self._page:
             write_page(self._page, self.result)
-        if isinstance(error, Stopped):
+        if session.stopped:
             raise FloatingPointError(
                 f"{watching.headline(self.result)}: {self.result.reason}"
             ) from None

@@ -1,5 +1,6 @@
 """The two half types, and sets of them."""
 
+from collections.abc import Mapping
 from enum import Enum
 
 
@@ -23,3 +24,9 @@ FLOAT32_MAX = 3.4028234663852886e38
 def either(a: Halves, b: Halves) -> Halves:
     """Return the union, as `BOTH` itself if it is that, for which the analysis has quick ways."""
     return BOTH if (union := a | b) == BOTH else union
+
+
+def half_share(work: Mapping[str, int]) -> float | None:
+    """Return the share of multiplications, counted by dtype, that were in a half type."""
+    total = sum(work.values())
+    return sum(work.get(each.value, 0) for each in Half) / total if total else None

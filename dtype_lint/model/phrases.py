@@ -43,5 +43,9 @@ def percent(share: float) -> str:
     return f"{share * 100:.2g}%" if share >= 1e-6 else "under 0.0001%"
 
 
+def work_in_half(share: float) -> str:
+    return f"{share:.0%} of the matmul work ran in half precision"
+
+
 def magnitude(value: float) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"

@@ -25,6 +25,7 @@ class Target:
     kind: Literal["file", "module", "checkpoint"]
     source: str
     name: str = ""
+    is_discovered: bool = False  # The user did not name it.
 
 
 @dataclass(frozen=True)

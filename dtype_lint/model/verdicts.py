@@ -66,6 +66,7 @@ class Result:
     tolerance: float | None = None
     cut_short: bool = False  # It runs, but time or memory ran out before the verdict.
     emulated_autocast: bool = False
+    half_share: float | None = None  # Of the matmul work of its first check, if it has any.
 
     @property
     def failed(self) -> bool:

@@ -49,6 +49,9 @@ class Record:
     warnings: tuple[str, ...] = ()
     history: tuple[Point, ...] = ()
     replaying: bool = False  # Other ranks wait for its verdict.
+    ended: bool = True  # False until the process has got to its end.
+    used_half: bool = True
+    half_share: float | None = None  # Of the matmul work that is differentiated.
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class WatchResult:
     stopped: bool = False
     device: str | None = None
     history: tuple[Point, ...] = ()
+    half_share: float | None = None
 
     @property
     def failed(self) -> bool:

@@ -52,6 +52,14 @@ class Dialect:
             test = f"{self.speller.is_tensor(weight)} and {weight}.is_floating_point()"
             chosen = f"{dtype} if {test} else {self.speller.dtype('float32')}"
             return Wrap(value.span, change.prefix, change.suffix.replace(dtype, chosen))
+        tensor = dtype.removesuffix(".dtype")
+        if tensor not in (dtype, "self") and self.framework in (TORCH, JAX):
+            # Another caller may pass integers there, and must still get a fraction back.
+            if self.framework == TORCH:
+                chosen = f"dtype={dtype} if {tensor}.is_floating_point() else None"
+            else:
+                chosen = f"{self.name('jax.numpy.result_type')}({tensor}, 1.0)"
+            return Wrap(value.span, change.prefix, change.suffix.replace(dtype, chosen))
         return Wrap(value.span, *change)
 
     def widen(self, value: Expression, dtype: str | None) -> Edit | None:

@@ -85,6 +85,7 @@ def _failure(repair: Repair) -> Iterator[str]:
     yield from repair.notes
     for other in (each for each in repair.before if each not in repair.wanted):
         works = "passes" if other.verdict == "pass" else f"fails too ({other.verdict})"
+        works = "was not run" if other.verdict == "not-run" else works
         yield f"As the code is, {wording.precision(other)} {works}."
 
 

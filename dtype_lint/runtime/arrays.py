@@ -45,7 +45,9 @@ def to_numpy(value: Any) -> Array | None:
             value = value.dequantize() if value.is_quantized else value
             if value.is_floating_point() and value.dtype.itemsize < 4:
                 value = value.float()
-            return np.asarray(value.resolve_conj().numpy())
+            # `numpy()` forbids resizing the memory ever after, which is how FSDP frees it.
+            is_shared = value.is_floating_point() and not value.is_neg()
+            return np.from_dlpack(value) if is_shared else np.asarray(value.resolve_conj().numpy())
         if type(value).__name__ == "IndexedSlices":
             value = sys.modules["tensorflow"].convert_to_tensor(value)
         if type(value).__name__ == "RaggedTensor":

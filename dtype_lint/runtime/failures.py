@@ -2,9 +2,18 @@
 
 import re
 import traceback
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
+from dtype_lint.model.phrases import shown
 from dtype_lint.model.verdicts import Origin, SourceLine
-from dtype_lint.runtime.importing import missing_module_advice, real_path
+from dtype_lint.runtime.guarding import WouldChangeFiles
+from dtype_lint.runtime.importing import (
+    left_out,
+    missing_module_advice,
+    only_definitions,
+    real_path,
+)
 from dtype_lint.runtime.places import is_framework_path
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
@@ -13,6 +22,7 @@ _BOILERPLATE = re.compile(
     r"(?:Call a|A)rguments received by.*|-{10,}\s*For simplicity, JAX.*|\{\{function_node.*?\}\}",
     re.DOTALL,
 )
+_QUOTED_NAME = re.compile(r"name '(\w+)'")
 _LONGEST_MESSAGE = 400
 OUT_OF_MEMORY = re.compile(
     r"MemoryError|ResourceExhaustedError|RESOURCE_EXHAUSTED|bad_alloc|_ALLOC_FAILED"
@@ -27,6 +37,19 @@ class CannotRun(Exception):
 
 class WrongFlag(CannotRun):
     """No target can be run with these flags."""
+
+
+@contextmanager
+def definitions_of(path: str | None, wanted: Collection[str]) -> Iterator[None]:
+    """Import inside it, to get at the names of a file that may be a script."""
+    try:
+        with only_definitions(path, wanted):
+            yield
+    except WouldChangeFiles as error:
+        origin = origin_of(error)
+        where = f"{shown(origin.path)}:{origin.line}" if origin else "a line that it needs"
+        advice = 'put that under `if __name__ == "__main__":`'
+        raise CannotRun(f"{where} was not run, as {error}; {advice}") from None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -47,12 +70,22 @@ def describe(error: BaseException) -> str:
         return missing_module_advice(error)
     if isinstance(error, SystemExit):
         return f"it called sys.exit({error.code!r})"
+    named = isinstance(error, NameError | ImportError) and _QUOTED_NAME.search(str(error))
+    if named and named[1] in left_out:
+        return not_made(named[1])
     text = _ANSI.sub("", f"{type(error).__name__}: {_message(error)}")
     text = re.split(r"\n\s*(?=\w+Error: )", text)[-1]
     text = re.sub(r"Exception encountered when calling .*\s+", "", _BOILERPLATE.sub("", text))
     text = re.sub(r"Detected at node .*\n\n(?=\S)", "", text, flags=re.DOTALL)
     text = " ".join(text.split()).removesuffix(":")
     return text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + "..."
+
+
+def not_made(name: str) -> str:
+    return (
+        f"it needs `{name}`, which {left_out[name]} makes only by running the script; "
+        "make that a constant or an argument, or write a probe"
+    )
 
 
 def _message(error: BaseException) -> str:

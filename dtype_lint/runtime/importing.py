@@ -1,22 +1,29 @@
 """Import the user's code as Python would, with scratch copies standing in for some files."""
 
+import ast
+import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import marshal
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from dtype_lint.model.phrases import shown
+from dtype_lint.runtime import guarding, scripts
 from dtype_lint.runtime.jobs import FRAMEWORKS, Import, Job
-from dtype_lint.runtime.places import is_framework_path
+from dtype_lint.runtime.places import is_framework_path, is_installed
 
 framework_imports: list[Import] = []  # Those that the target asked for itself, in order.
+left_out: dict[str, str] = {}  # Names that a script would have made, and the lines that make them.
 _real_paths: dict[str, str] = {}
+_wanted: dict[str, Collection[str]] = {}  # By the real path of a file that is being taken apart.
 _PACKAGES = {"tf_keras": "tf-keras", "sklearn": "scikit-learn", "PIL": "pillow"}
 _PACKAGES |= {"haiku": "dm-haiku", "accelerate": "accelerate"}
 
@@ -106,18 +113,56 @@ def prepare(job: Job) -> None:
     original = importlib.machinery.SourceFileLoader.get_code
 
     def get_code(self: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
-        if copy := job.overlay.get(os.path.realpath(self.path)):
-            return compile(Path(copy).read_bytes(), copy, "exec", dont_inherit=True)
-        if not job.cache or os.path.exists(importlib.util.cache_from_source(self.path)):
+        path = os.path.realpath(self.path)
+        is_compiled = os.path.exists(importlib.util.cache_from_source(self.path))
+        if path not in job.overlay and is_installed(path) and is_compiled:
             return original(self, name)
-        settings = sys.pycache_prefix, sys.dont_write_bytecode
-        sys.pycache_prefix, sys.dont_write_bytecode = job.cache, False
-        try:
-            return original(self, name)
-        finally:
-            sys.pycache_prefix, sys.dont_write_bytecode = settings
+        return _code_of(path, job.overlay.get(path, self.path), job.cache)
 
     importlib.machinery.SourceFileLoader.get_code = get_code  # type: ignore[assignment]
+
+
+def _code_of(path: str, copy: str, cache: str | None) -> CodeType:
+    """The cache goes by content. Two versions of a file may share their size and their second."""
+    data = Path(copy).read_bytes()
+    may_be_script = guarding.is_guarded() and not is_installed(path)
+    wanted = _wanted.get(path)
+    key = hashlib.sha256(repr((copy, may_be_script, wanted)).encode() + data).hexdigest()
+    entry = Path(cache, key) if cache else None
+    code: CodeType
+    if entry and entry.exists():
+        code, missing = marshal.loads(entry.read_bytes())
+    else:
+        is_loose = not os.path.exists(os.path.join(os.path.dirname(path), "__init__.py"))
+        is_script = wanted is not None and is_loose
+        tree = ast.parse(data, copy) if may_be_script else None
+        source, missing = (tree and scripts.definitions(tree, wanted, is_script=is_script)) or (
+            data,
+            {},
+        )
+        code = compile(source, copy, "exec", dont_inherit=True)
+        with suppress(OSError), guarding.own_work():
+            if entry:
+                entry.parent.mkdir(exist_ok=True)
+                (partial := entry.with_suffix(f".{os.getpid()}")).write_bytes(
+                    marshal.dumps((code, missing))
+                )
+                partial.replace(entry)
+    left_out.update({name: f"{shown(path)}:{line}" for name, line in missing.items()})
+    return code
+
+
+@contextmanager
+def only_definitions(path: str | None, wanted: Collection[str]) -> Iterator[None]:
+    """Inside it, no script is run by importing it, and no file of the user's is changed.
+
+    Of the file at `path`, only what the `wanted` names and its models need is run.
+    """
+    if path:
+        _wanted[os.path.realpath(path)] = sorted(wanted)
+    when_imported("torch", guarding.guard_torch)
+    with guarding.files_unchanged():
+        yield
 
 
 def _cache_compiled_code(jax: Any, folder: str) -> None:

@@ -33,5 +33,10 @@ def is_framework_path(path: str) -> bool:
     return path.startswith((_STANDARD_LIBRARY, *roots))
 
 
+def is_installed(path: str) -> bool:
+    """Tell a library's file from one that the user works on."""
+    return is_framework_path(path) or not set(_INSTALL_FOLDERS).isdisjoint(path.split(os.sep))
+
+
 def _loaded_libraries() -> list[str]:
     return [name for name in _LIBRARIES if sys.modules.get(name) is not None]

@@ -99,6 +99,10 @@ class Recorder:
     def site(self) -> OpSite:
         return OpSite(self.stack.frames(), self.stack.module)
 
+    def twin_peak(self, tensor: Any) -> float | None:
+        """Return what float32 reaches in a tensor's place, where it runs alongside."""
+        return None
+
     def taint_of(self, key: Hashable) -> Taint | None:
         return self._by_key.get(key)
 
@@ -138,7 +142,7 @@ class Recorder:
                 continue
             largest = arrays.peak(array)
             summary = self._pair((op, site.frames[:1], site.module, array.shape), array, largest)
-            wanted = summary.peak if summary else None
+            wanted = summary.peak if summary else self.twin_peak(output)
             if self.compares:
                 values, dtype = arrays.sample(array, _OP_SAMPLE), arrays.dtype_name(output.dtype)
                 theirs = summary.values if summary else None

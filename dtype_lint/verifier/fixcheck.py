@@ -104,6 +104,7 @@ class _FixCheck:
                     on_proved(self._changes[path].path)
         failed |= not self._account_for_coverage(standing.values())
         failed |= any(r.failed or r.cut_short for run in standing.values() for r in run.results)
+        failed |= any(not _ran(standing[each]) for each in listed)
         return FixVerdict([self._changes[path].path for path in self._undone], failed)
 
     def _covered(self, runs: Collection[Run]) -> set[str]:
@@ -127,14 +128,14 @@ class _FixCheck:
     def _models_in(self, path: str) -> list[Target]:
         if not _may_define_a_model(path, self._changes[path].before):
             return []
-        file = Target(shown(path), "file", path)
+        file = Target(shown(path), "file", path, is_discovered=True)
         job = Job(file, self._options, _LISTING_TASK, overlay=self._originals)
         run = run_process(self._workers, job, labelled(self._status, file.text))
         if not isinstance(run.value, list):
             self._status.say(f"verify {file.text}: not run: {run.failure}")
             return []
         self._imports[path] = run.loaded.imports if run.loaded else None
-        return [Target(f"{file.text}:{name}", "file", path, name) for name in run.value]
+        return [replace(file, text=f"{file.text}:{name}", name=name) for name in run.value]
 
     def _run(self, job: Job, without: Collection[str], label: str) -> Run:
         """Run a job with the fixes of some files left out."""
@@ -147,7 +148,8 @@ class _FixCheck:
         before = self._run(Job(target, options, explain=False), self._originals, "before")
         first = before.results[0]
         if not _ran(before):
-            self._status.say(f"verify {target.text}: not run: {first.reason}")
+            where = " (to `dtype-lint verify`, or as a setting)" * ("add --" in first.reason)
+            self._status.say(f"verify {target.text}: not run: {first.reason}{where}")
             return before
         # The same arguments and inputs, even where the fix would lead to other guesses.
         options = replace(before.job.options, init=first.init, inputs=first.inputs)

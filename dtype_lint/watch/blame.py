@@ -1,10 +1,10 @@
 """Trace a replayed step, and name the operation that made its NaN or infinity."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 
 from dtype_lint.model.phrases import magnitude
-from dtype_lint.model.verdicts import LARGEST, Origin
+from dtype_lint.model.verdicts import LARGEST, Origin, SourceLine
 from dtype_lint.runtime import tracers
 from dtype_lint.runtime.recording import Cause, NonFiniteCause, Recorder
 from dtype_lint.watch.replays import Outcome, Replay, is_finite
@@ -26,20 +26,24 @@ def locate(
 ) -> tuple[Origin | None, str | None]:
     """Return the line at fault and what happens there. With no dtype, float32's own fault."""
     try:
-        recorder, outcome = trace(replay, None, wide=True, scale=scale)
-        if dtype is not None:
+        recorder, outcome = None, None
+        with suppress(Exception) if dtype else nullcontext():  # Float32 only adds its peak.
+            recorder, outcome = trace(replay, None, wide=True, scale=scale)
+        if dtype is not None or recorder is None or outcome is None:
             del outcome
             recorder, outcome = trace(replay, recorder, wide=False, scale=scale)
         cause = _cause(replay, recorder, outcome)
     except Exception:  # The verdict stands without a line.
         return None, None
-    if cause is None:
-        return None, None
+    return (None, None) if cause is None else blamed(cause, dtype, replay.line)
+
+
+def blamed(cause: Cause, dtype: str | None, line: SourceLine | None) -> tuple[Origin | None, str]:
     peak = cause.float32_peak
     peak = peak if dtype and peak is not None and math.isfinite(peak) else None
     frames = cause.site.frames
     origin = Origin(*frames[0], cause.op, cause.site.module, peak) if frames else None
-    return origin or origin_at(replay.line, cause.op), _explain(cause, dtype, peak)
+    return origin or origin_at(line, cause.op), _explain(cause, dtype, peak)
 
 
 def computes_non_finite(replay: Replay) -> bool:

@@ -3,11 +3,39 @@
 import math
 from collections import deque
 from statistics import median
+from typing import NamedTuple
 
 from dtype_lint.model.watching import Point
 
 _MOST_POINTS = 512
 _WINDOW = 5
+
+
+class Trend(NamedTuple):
+    """The losses up to one step."""
+
+    first: float = 0.0
+    best: float = 0.0
+    usual: float = 0.0  # The highest of the earlier ones. Some batches are always harder.
+    previous: float = 0.0
+    last: float | None = None
+    is_early: bool = False
+
+    def divergence(self, float32_loss: float | None) -> float | None:
+        """Return the loss over its best, if it was already running away.
+
+        One odd batch is no divergence, so the step's own loss counts only after a rise.
+        """
+        if (last := self.last) is None:
+            return None
+        best = self.best or 1e-12
+        keeps_rising = self.usual < self.previous < last / 1.5 or last > 100 * self.usual
+        if keeps_rising and last > 3 * self.usual and last > 20 * best:
+            return last / best
+        has_risen = self.is_early or (last > self.usual and last > 3 * best)
+        if has_risen and float32_loss is not None and float32_loss > 100 * self.first:
+            return float32_loss / best
+        return None
 
 
 class History:
@@ -44,20 +72,14 @@ class History:
             return False
         return median(self._recent) < self._first[0] - 0.5 * abs(self._first[0])
 
-    def divergence(self, float32_loss: float | None) -> float | None:
-        """Return the loss over its best, if it was already running away.
-
-        One odd batch is no divergence, so the step's own loss counts only after a rise.
-        """
+    def trend(self) -> Trend:
         if not self._first:
-            return None
-        start, last, best = abs(self._first[0]), self._recent[-1], self._best or 1e-12
-        if last > 3 * start and last > 20 * best:
-            return last / best
-        rising = self.points[-1].step < 3 or (last > start and last > 3 * best)
-        if rising and float32_loss is not None and float32_loss > 100 * start:
-            return float32_loss / best
-        return None
+            return Trend()
+        earlier = (each.loss for each in self.points[: (len(self.points) - 2) // 2])
+        first = abs(self._first[0])
+        usual = max([first, *(abs(each) for each in earlier if each and math.isfinite(each))])
+        previous, last = [first, *self._recent][-2:]
+        return Trend(first, self._best, usual, previous, last, self.points[-1].step < 3)
 
 
 def _merged(old: Point, new: Point) -> Point:

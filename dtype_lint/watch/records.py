@@ -9,19 +9,35 @@ from typing import Any
 from dtype_lint.model.verdicts import Origin, SourceLine
 from dtype_lint.model.watching import Fault, Point, Record
 
-SUFFIX = ".watch.json"
+SUFFIX, _STOP = ".watch.json", ".watch.stop"
 
 
 def write(folder: str, name: str, record: Record) -> None:
     fields = asdict(replace(record, history=())) | {"history": record.history}
-    scratch = os.path.join(folder, f".{name}.tmp")
-    with open(scratch, "w", encoding="utf-8") as file:
-        file.write(json.dumps(fields))
-    os.replace(scratch, os.path.join(folder, name + SUFFIX))
+    os.makedirs(folder, 0o700, exist_ok=True)  # Many machines clear out old temporary files.
+    scratch = os.path.join(folder, f".{name}-{os.urandom(4).hex()}.tmp")
+    try:
+        with open(scratch, "x", encoding="utf-8") as file:
+            file.write(json.dumps(fields))
+        os.replace(scratch, os.path.join(folder, name + SUFFIX))
+    except OSError:
+        os.unlink(scratch)
+        raise
 
 
-def names(folder: str) -> list[str]:
-    return sorted(name for name in os.listdir(folder) if name.endswith(SUFFIX))
+def ask_to_stop(folder: str, name: str) -> None:
+    open(os.path.join(folder, name + _STOP), "x").close()
+
+
+def stop_requests(folder: str) -> set[str]:
+    return set(names(folder, _STOP))
+
+
+def names(folder: str, suffix: str = SUFFIX) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if name.endswith(suffix))
+    except OSError:
+        return []
 
 
 def read_all(folder: str, earlier: Collection[str] = ()) -> tuple[list[Record], list[str]]:

@@ -1,11 +1,10 @@
 """What the judges need of a step that can be run again, in any framework."""
 
 import contextlib
-import io
+import functools
 import math
-import random
-import warnings
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +14,7 @@ from dtype_lint.runtime import arrays
 from dtype_lint.runtime.recording import Recorder
 
 SAMPLE = 4096
+_SHARE_OF_MEMORY = 0.1
 
 
 class Outcome(NamedTuple):
@@ -43,6 +43,9 @@ class Replay(Protocol):
     def run(self, *, wide: bool = False, scale: float = 1.0) -> Outcome:
         """Run it at this loss scale, leaving no trace. `wide` turns every half into float32."""
 
+    def kept(self) -> "Replay":
+        """Return the step with its own copy of all that the run will go on to change."""
+
     def recorder(self, reference: Recorder | None) -> Recorder: ...
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
@@ -53,31 +56,32 @@ class CannotReplay(Exception):
     """The message says why, for the user."""
 
 
-@contextlib.contextmanager
-def unnoticed() -> Iterator[None]:
-    """Keep a replay from printing, and from using up the script's random numbers."""
-    states = random.getstate(), np.random.get_state()
-    sink = io.StringIO()
-    try:
-        with (
-            contextlib.redirect_stdout(sink),
-            contextlib.redirect_stderr(sink),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
 def sampled(tensor: Any) -> arrays.Array:
     """Return evenly spread values, taken on the device, as float64."""
     if not hasattr(tensor, "reshape") or getattr(tensor, "is_sparse", False):
         tensor = arrays.to_numpy(tensor)
     flat = tensor.reshape(-1)
-    stride = (flat.shape[0] // SAMPLE) | 1  # Odd, so as not to stay in one column.
-    return np.array(arrays.to_numpy(flat[::stride]), dtype=np.float64)
+    return np.array(arrays.to_numpy(flat[:: sample_stride(flat.shape[0])]), dtype=np.float64)
+
+
+def sample_stride(size: int) -> int:
+    return (size // SAMPLE) | 1  # Odd, so as not to stay in one column.
+
+
+def fits_on_host(size: int) -> bool:
+    """Tell whether a copy of so many bytes is safe beside the run."""
+    return size < _memory_of_one_rank() * _SHARE_OF_MEMORY
+
+
+@functools.cache
+def _memory_of_one_rank() -> int:
+    is_known = hasattr(os, "sysconf")
+    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if is_known else 2**34
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup/{name}") as file:
+            limit = min(limit, int(file.read()))
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return limit // (int(ranks) if ranks.isdecimal() else 1)
 
 
 def is_bad(tensor: Any) -> bool:

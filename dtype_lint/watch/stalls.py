@@ -1,6 +1,7 @@
 """Find finite runs that do not learn, by audits at a few steps."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.model.watching import Fault
 from dtype_lint.runtime.arrays import Array
 from dtype_lint.watch.replays import Outcome, Replay, sampled
-from dtype_lint.watch.session import Session
+from dtype_lint.watch.session import Examination, Session
 from dtype_lint.watch.sites import origin_at
 
 LOST_GRADIENTS = 0.3
@@ -34,20 +35,37 @@ def are_faint(peaks: Iterable[float], sizes: Iterable[int]) -> bool:
 
 
 class Strikes:
-    """A stall is confirmed by three audits in a row, while the loss has not fallen far."""
+    """A stall is confirmed by three audits in a row, and withdrawn if the run gets going."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._counts: dict[object, int] = {}
+        self._counts: dict[Hashable, int] = {}
+        self._has_passed: set[Hashable] = set()
 
-    def note(self, topic: object, fault: Fault | None) -> None:
-        session = self._session
-        if fault is None or session.history.has_learned():
+    def note(
+        self, topic: Hashable, fault: Fault | None, examine: Callable[[], Examination] | None = None
+    ) -> None:
+        """With `examine`, a replay has the last word, and alone confirms an unsure fault."""
+        session, topic = self._session, (id(self), topic)
+        if fault is None:
             self._counts.pop(topic, None)
+            self._has_passed.add(topic)
+            if session.history.has_learned() and (passing := session.withdraw(topic)):
+                text = f"for a time, as in a warm-up, {passing.reason}"
+                session.warn(topic, text, passing.step)
             return
         self._counts[topic] = self._counts.get(topic, 0) + 1
-        if self._counts[topic] >= _STRIKES:
-            session.report(fault)
+        if self._counts[topic] != _STRIKES:
+            return
+        # What is left to learn may be small. But an underflow from the start is no convergence.
+        if session.history.has_learned() and (topic in self._has_passed or fault.rule != "MXP502"):
+            if fault.reproduced:
+                session.warn(topic, f"the loss has fallen, but {fault.reason}")
+            return
+        if examine:
+            session.suspect(topic, session.step, examine())
+        if fault.reproduced:
+            session.report(topic, fault, decides=False)
 
 
 class Gradients(NamedTuple):
@@ -95,13 +113,25 @@ def lost_share(parts: Iterable[tuple[Array, Array, int]]) -> float:
     )
 
 
-def underflow(session: Session, replay: Replay, scale: float | None, fix: str) -> Fault | None:
+def underflow(session: Session, replay: Replay, scale: float | None, fix: str) -> Examination:
     """Compare a step's gradients with float32's, and see whether a larger scale restores them."""
-    try:
-        return _underflow(replay, scale, fix)
-    except Exception as error:
-        session.warn("underflow", f"small gradients could not be compared with float32: {error}")
-        return None
+
+    def examine(so_far: Fault | None) -> Fault | None:
+        try:
+            return _underflow(replay, scale, fix)
+        except Exception as error:
+            text = f"small gradients could not be compared with float32: {error}"
+            session.warn("underflow", text)
+            return so_far
+
+    return examine
+
+
+def underflowed(error: float, scale: float | None, line: SourceLine | None, fix: str) -> Fault:
+    at = "with no loss scale" if scale is None else f"at a loss scale of {scale:g}"
+    reason = f"gradients underflow float16: {at} they are {percent(error)} from float32's."
+    advice = fix if scale is None else "Raise the loss scale, or let it grow."
+    return Fault("stalled", reason, 0, origin_at(line, "backward"), "float16", "MXP502", advice)
 
 
 def _underflow(replay: Replay, scale: float | None, fix: str) -> Fault | None:
@@ -115,20 +145,17 @@ def _underflow(replay: Replay, scale: float | None, fix: str) -> Fault | None:
     error = half.error(reference)
     if error < LOST_GRADIENTS:
         return None
-    origin = origin_at(replay.line, "backward")
-    at = "with no loss scale" if scale is None else f"at a loss scale of {scale:g}"
-    reason = f"gradients underflow float16: {at} they are {percent(error)} from float32's"
+    fault = underflowed(error, scale, replay.line, fix)
     for larger in _LARGER_SCALES:
         if (outcome := replay.run(scale=used * larger)).finite:
             restored = Gradients.of(outcome).error(reference)
             if restored < error / 2:
-                reason += f", and {percent(restored)} at a scale of {used * larger:g}."
-                advice = fix if scale is None else "Raise the loss scale, or let it grow."
-                return Fault("stalled", reason, 0, origin, "float16", "MXP502", advice)
+                more = f", and {percent(restored)} at a scale of {used * larger:g}."
+                return replace(fault, reason=fault.reason[:-1] + more)
             break
     if (zeroed := half.zeroed(reference)) > LOST_UPDATES:
-        reason += f", and {percent(zeroed)} of them is zero. A larger scale does not restore them."
-        return Fault("stalled", reason, 0, origin, "float16", fix="Use bfloat16.")
+        more = f", and {percent(zeroed)} of them is zero. A larger scale does not restore them."
+        return replace(fault, reason=fault.reason[:-1] + more, rule=None, fix="Use bfloat16.")
     return None
 
 

@@ -65,6 +65,7 @@ class Attacher:
         except Exception as error:
             print(f"dtype-lint: cannot watch this process: {error!r}", file=sys.stderr)
             return
+        self._session.finish_at_exit()
         with self._session.guard:
             adapter = import_module(f"dtype_lint.watch.{_ADAPTERS[name]}")
             adapter.attach(self._session, sys.modules[name])

@@ -50,7 +50,12 @@ def run(dtype):
     open("keys", "w").write(" ".join(model.state_dict()))
     return model.to(getattr(torch, dtype))(torch.randn(4, 8).to(getattr(torch, dtype)))
 """
-HOPELESS = "def value(dtype):\n    return 2.0 if dtype == 'float16' else 1.0\n"
+HOPELESS = """\
+import ml_dtypes, numpy
+
+def value(dtype):
+    return numpy.full(1, dtype == "float16", dtype) + 1
+"""
 
 
 @pytest.fixture

@@ -24,7 +24,12 @@ SCRIPT = """
 
     open("script-ran", "w")
 """
-PROBE = "import a, b\n\n\ndef run(dtype):\n    return [a.value(dtype), b.value(dtype)]\n"
+PROBE = """\
+import numpy, a, b
+
+def run(dtype):
+    return a.value(dtype), b.value(dtype), numpy.ones(1, dtype)
+"""
 
 
 def test_models_are_found_and_run_before_and_after(project):
@@ -75,7 +80,7 @@ def test_only_the_file_that_did_harm_is_undone(project, monkeypatch, capsys, aft
 
 def test_a_target_that_is_not_repeatable_undoes_nothing(project, monkeypatch, capsys):
     monkeypatch.chdir(project.folder)
-    before = b"import os\n\n\ndef run(dtype):\n    return float(os.getpid())\n"
+    before = b"import os, numpy\ndef run(d): return 1e7 + os.getpid(), numpy.ones(1, d)\n"
     path = str(project.write("probe.py", before + b"# fixed\n"))
     changes = [FixedSource(path, before, before + b"# fixed\n", False)]
     assert check_fixes(changes, pytest.fail) == ([], False)

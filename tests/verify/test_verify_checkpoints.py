@@ -5,8 +5,9 @@ import shutil
 import sys
 
 import pytest
+from gpus import on_gpu
 from scratch import Project
-from verifying import by_target, on_gpu, skip_unless_autocast_is_emulated, verify
+from verifying import by_target, skip_unless_autocast_is_emulated, verify
 
 SAVE = """
 import torch, transformers as t
@@ -89,10 +90,15 @@ def test_a_checkpoint_runs_as_it_is_loaded_unless_told_to_cast(checkpoints, devi
     assert cast["verdict"] == "inaccurate"
 
 
-def test_generate_finds_what_the_norm_of_the_logits_hides(checkpoints):
-    right, wrong = verify(checkpoints, "hf:decoder", "hf:offset", "--checks=forward,generate")
+def test_an_offset_hides_no_wrong_logits(checkpoints):
+    (wrong,) = verify(checkpoints, "hf:offset", "--checks=forward")
+    assert wrong["verdict"] == "inaccurate" and "each row's offset" in wrong["reason"]
+
+
+def test_generate_compares_the_chosen_tokens(checkpoints):
+    right, wrong = verify(checkpoints, "hf:decoder", "hf:offset", "--checks=generate")
     assert "the same text, with top-1 agreement 48 of 48" in right["reason"]
-    assert (wrong["verdict"], wrong["checks"]) == ("inaccurate", ["forward", "generate"])
+    assert (wrong["verdict"], wrong["checks"]) == ("inaccurate", ["generate"])
     assert "departs at token" in wrong["reason"]
 
 

@@ -5,11 +5,11 @@ import shlex
 import sys
 
 import pytest
+from gpus import on_gpu
 from scratch import Project
 from verifying import (
     blamed_line,
     by_target,
-    on_gpu,
     skip_unless_autocast_is_emulated,
     verify,
     write_all,
@@ -53,7 +53,7 @@ FILES = {
             super().__init__()
             self.out = nn.Linear(6, 6)
         def forward(self, x):
-            return self.out(x + torch.rand(6) if self.training else x)
+            return self.out(x + torch.rand(6, device=x.device) if self.training else x)
 
     class OnlyInGradients(nn.Module):
         def forward(self, x):
@@ -273,7 +273,7 @@ def test_following_the_advice_makes_a_class_run(models):
 
     assert advice() == ["--init", "flavour=VALUE"]
     init = ["--init", "flavour='mild'"]
-    assert advice(*init) == ["--input", "x=float[2,8,16]"]
+    assert advice(*init) == ["--input", "x=KIND[SHAPE]"]
     assert verify(models, "in_torch.py:Fussy", *init, "--input", "3x7x11")[0]["verdict"] == "pass"
 
 

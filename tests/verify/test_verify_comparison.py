@@ -8,13 +8,17 @@ import pytest
 
 from dtype_lint.verifier.worker.comparison import compare
 from dtype_lint.verifier.worker.results import collect
-from dtype_lint.verifier.worker.updates import compare_updates
+from dtype_lint.verifier.worker.updates import compare_gradients, compare_updates
 
 Label = enum.Enum("Label", "cat dog")
 LOGITS = np.array([1.0, -2.0, 3.0])
 PICTURE = np.arange(100, dtype=np.uint8).reshape(10, 10) + 100
 PADDED = np.r_[np.arange(1, 9), np.zeros(992, int)]
 BOXES = np.linspace(100, 900, 32).reshape(8, 4)
+ORDER = np.random.default_rng(0).permutation(400)
+TOP_FIVE = np.tile(np.arange(5), (40, 1))
+BUCKETS = np.arange(100) // 10
+ROWS = np.random.default_rng(0).normal(size=(16, 50))
 SCORES = np.linspace(0.1, 0.9, 8)
 
 
@@ -49,6 +53,19 @@ def judged(half, float32):
         (-65504.0, -1e6, "inaccurate"),
         ([30001] * 8, [30000] * 8, "inaccurate"),
         (np.r_[PADDED[:8] + 1, PADDED[8:]], PADDED, "inaccurate"),
+        (np.r_[ORDER[9::-1], ORDER[10:]], ORDER, "inaccurate"),
+        (np.r_[ORDER[1::-1], ORDER[2:]], ORDER, "pass"),
+        (np.r_[TOP_FIVE[:1] + 9, TOP_FIVE[1:]], TOP_FIVE, "inaccurate"),
+        (np.r_[BUCKETS[:-1], 10], BUCKETS, "inaccurate"),
+        (np.r_[-1, BUCKETS[1:]], BUCKETS, "inaccurate"),
+        (np.r_[BUCKETS[:-1], 8], BUCKETS, "pass"),
+        (np.arange(8192, dtype="float16"), np.arange(8192.0), "inaccurate"),
+        ({"logits": ROWS + 5}, {"logits": ROWS}, "pass"),
+        ({"logits": ROWS[::-1] - 300}, {"logits": ROWS - 300}, "inaccurate"),
+        (ROWS[::-1] - 300, ROWS - 300, "inaccurate"),
+        ({"logits": ROWS[:, :1] + 5}, {"logits": ROWS[:, :1]}, "inaccurate"),
+        ({"logits": masked(LOGITS + 5, -6e4)}, {"logits": masked(LOGITS, -1e9)}, "pass"),
+        ({"logits": masked(LOGITS, 0)}, {"logits": masked(LOGITS, -1e9)}, "inaccurate"),
         (PADDED < 0, PADDED > 0, "inaccurate"),
         (PICTURE + 1, PICTURE, "pass"),
         ("Hallo", "Hallo", "pass"),
@@ -71,7 +88,11 @@ def test_what_passes_with_a_doubt_says_so():
     assert "1 of 100" in judged(np.r_[7, ids[1:]], ids).warnings[0]
     assert "at [1]" in judged([900.0, 0.0], [900.0, 0.5]).warnings[0]
     assert "its mean" in judged(np.full(8, 900.0), 900 + SCORES).warnings[0]
-    assert "whole numbers" in judged(2048.0 + ids // 2 * 2, 2048.0 + ids).warnings[0]
+    assert "whole numbers" in judged(2048.0 + ids * 4, 2048.0 + ids * 4 + ids % 2).warnings[0]
+    assert (
+        "best scores"
+        in judged(np.r_[np.ones(8), SCORES], np.r_[1 - SCORES / 1e4, SCORES]).warnings[0]
+    )
     assert "at [:, 4]" in judged(np.c_[BOXES, SCORES * 1.4], np.c_[BOXES, SCORES]).warnings[0]
     rows = np.ones((900, 8))
     assert "at [0]" in judged(np.r_[rows[:1] * 0, rows[1:]], rows).warnings[0]
@@ -100,3 +121,16 @@ def test_updates(first, second, words):
     wanted = {"a": np.ones(9), "b": np.ones(1)}
     found = compare_updates({"a": wanted["a"] * first, "b": wanted["b"] * second}, wanted, 0.05)
     assert words in found.reason
+
+
+@pytest.mark.parametrize(
+    ("large", "small", "noise", "verdict"),
+    [(1, 1, 0, "pass"), (0, 0, 0, "inaccurate"), (1, 0, 1, "inaccurate"), (-1, 1, 1, "inaccurate")],
+)
+def test_gradients(large, small, noise, verdict):
+    def gradients(*factors):
+        sizes = zip("abc", factors, (1, 1e-2, 1e-9), strict=True)
+        return {f"the gradient of {name}": np.ones(9) * f * size for name, f, size in sizes}
+
+    found = compare_gradients(gradients(large, small, noise), gradients(1, 1, 1), 0.05)
+    assert found.verdict == verdict

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from gpus import on_gpu
 from scratch import ROOT, Project
-from verifying import by_target, on_gpu, skip_unless_autocast_is_emulated, verify, write_all
+from verifying import by_target, skip_unless_autocast_is_emulated, verify, write_all
 
 HAZARDS = ROOT / "fixtures" / "cases" / "hazard"
 CPU_AUTOCAST = """
@@ -87,11 +88,10 @@ FOR_CUDA_VERDICTS = {
     "follows_cuda": "pass",
     "scaled": "pass",
     "stale": "inaccurate",
-    "forgets": "pass",
-    "other_half": "pass",
+    "forgets": "not-run",
+    "other_half": "not-run",
     "exact": "pass",
 }
-SHOW_NOTHING = ("forgets", "other_half")
 TF32 = """
     import jax, tensorflow as tf, torch
 
@@ -170,7 +170,8 @@ def test_emulated_autocast_gives_the_dtypes_of_fake_cuda_tensors(project):
         for kind in ("cuda", "cpu", "emulated")
     )
     assert set(cuda.values()) == {"torch.float16", "torch.float32", "torch.float64", "refused"}
-    assert emulated == cuda
+    # A fake tensor does not know that CUDA's trace is a sum, which autocast widens.
+    assert emulated == cuda | {"torch.trace(h)": "torch.float32"}
     assert sum(cpu[source] != cuda[source] for source in cuda) > 15
 
 
@@ -199,7 +200,7 @@ def emulated(tmp_path_factory):
 @pytest.mark.parametrize("name", FOR_CUDA_VERDICTS)
 def test_a_probe_that_is_written_for_cuda(emulated, name):
     assert emulated[name]["verdict"] == FOR_CUDA_VERDICTS[name], emulated[name]["reason"]
-    assert bool(emulated[name]["warnings"]) == (name in SHOW_NOTHING), emulated[name]["warnings"]
+    assert emulated[name]["warnings"] == []
 
 
 def test_what_only_cuda_refuses_is_a_warning(emulated):
@@ -264,3 +265,17 @@ def test_verdicts_and_blame_on_each_device(project, framework, device):
     assert [each["verdict"] for each in results] == ["non-finite", "pass", "inaccurate"]
     assert all(each["device"].startswith(device) for each in results)
     assert "# hazard" in path.read_text().splitlines()[results[0]["origin"]["line"] - 1]
+
+
+def test_the_policy_is_found_where_conda_keeps_it(project):
+    skip_unless_autocast_is_emulated()
+    code = """if True:
+        import os, sys, torch
+        from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
+        os.symlink(os.path.join(torch.__path__[0], "include"), "include")
+        sys.prefix, torch.__file__ = os.getcwd(), "/absent/lib/python3/site-packages/torch/a.py"
+        follow_cuda_policy()
+        with torch.autocast("cuda"):
+            print(torch.ones(1).half().exp().dtype)
+    """
+    assert project.succeed(sys.executable, "-c", code) == "torch.float32\n"

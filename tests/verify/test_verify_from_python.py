@@ -2,12 +2,14 @@
 
 import sys
 
+import numpy as np
 import pytest
 from verifying import write_all
 
 import dtype_lint
 
 SUITE = """
+    import pytest, torch
     from torch import nn
 
     class Scale(nn.Module):
@@ -22,13 +24,20 @@ SUITE = """
         report = verify_half_precision(Scale, init={"by": 2}, inputs={"x": "float[3]"})
         assert report.results[0].inputs == ("x=float[3]",)
 
+    def nearly_flat(dtype):
+        return (torch.tensor([1e3, 1001] * 8).to(getattr(torch, dtype)) + 4e3,)
+
+    def test_doubtful(verify_half_precision):
+        with pytest.warns(UserWarning, match="once its mean is taken off"):
+            verify_half_precision(nearly_flat)
+
     def test_large(verify_half_precision):
         verify_half_precision(Scale, init={"by": 1e6}, device="cpu")
 """
 
 
 def drifts(dtype):
-    return [1.0, 2.0] if dtype != "bfloat16" else [1.0, 3.0]
+    return [1.0, 3.0] if dtype == "bfloat16" else np.array([1, 2], dtype)
 
 
 def test_a_function_as_the_target():
@@ -57,7 +66,7 @@ def test_the_fixture_fails_with_the_report(project):
     plugin = ["-p", "dtype_lint.pytest_plugin"]
     alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = project.execute(sys.executable, "-m", "pytest", *plugin, env=alone)
-    assert "1 failed, 1 passed" in done.stdout
+    assert "1 failed, 2 passed" in done.stdout
     assert "return x * self.by" in done.stdout
 
 

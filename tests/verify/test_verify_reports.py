@@ -17,7 +17,7 @@ FILES = {
             raise ValueError("{NASTY}")
         return 1.0
     """,
-    "doubtful.py": "def run(dtype):\n    return 1.0, iter([2.0])\n",
+    "doubtful.py": "import numpy\ndef run(dtype):\n    return numpy.ones(1, dtype), iter([2.0])\n",
     "model.py": """
     import torch
     from torch import nn

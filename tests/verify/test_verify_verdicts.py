@@ -19,6 +19,16 @@ PROBES = """
     def half(dtype):
         return dtype != "float32"
 
+    def one(dtype):
+        import ml_dtypes  # For bfloat16.
+        return np.ones(1, dtype)
+
+    def ignores_the_dtype(dtype):
+        return np.ones(2)
+
+    def zeros(dtype):
+        return np.zeros(4, dtype), np.zeros((0, 4), dtype)
+
     def close(dtype):
         return {"a": [np.full(3, 0.1, dtype)], "count": 3}
 
@@ -39,7 +49,7 @@ PROBES = """
         return np.array([1, np.nan])
 
     def same_infinity(dtype):
-        return np.array([1, -np.inf])
+        return np.array([1, -np.inf], dtype)
 
     def other_infinity(dtype):
         return np.array([1, np.inf if half(dtype) else -np.inf])
@@ -65,21 +75,21 @@ PROBES = """
         return os._exit(0) if half(dtype) else 1.0
 
     def segfaults(dtype):
-        return ctypes.string_at(0) if dtype == "float16" else 1.0
+        return ctypes.string_at(0) if dtype == "float16" else one(dtype)
 
     def prints(dtype):
         print("{not json")
         os.write(1, b"nor this")
-        return [len(sys.stdin.read()) + 1.0]
+        return one(dtype) + len(sys.stdin.read())
 
     def patches(dtype):
         np.ones = None
         os.environ["LEFT_BEHIND"] = "1"
-        return 1.0
+        return np.full(1, 1, dtype)
 
     def after_patches(dtype):
         assert "LEFT_BEHIND" not in os.environ
-        return np.ones(2)
+        return np.ones(2, dtype)
 
     def unseeded(dtype):
         return np.random.default_rng().normal(size=50)
@@ -94,6 +104,8 @@ PROBES = """
 """
 VERDICTS = {
     "close": "pass",
+    "ignores_the_dtype": "not-run",
+    "zeros": "not-run",
     "far": "inaccurate",
     "small_part_far": "inaccurate",
     "other_shape": "inaccurate",
@@ -151,7 +163,13 @@ def test_a_crash_in_one_dtype_leaves_the_next(probes):
 
 @pytest.mark.parametrize(
     ("names", "code"),
-    [("close", 0), ("close far", 1), ("always_raises", 2), ("close always_raises", 0)],
+    [
+        ("close", 0),
+        ("close far", 1),
+        ("always_raises", 2),
+        ("close always_raises", 2),
+        ("far always_raises", 1),
+    ],
 )
 def test_exit_code(probes, names, code):
     done = probes.run("verify", *(f"probes.py:{name}" for name in names.split()))
@@ -221,9 +239,10 @@ def test_targets_that_cannot_be_imported(project):
 
 
 def test_a_package_and_its_relative_imports(project):
-    files = {"src/pkg/__init__.py": "", "src/pkg/data.py": "VALUE = 2.0"}
+    files = {"src/pkg/__init__.py": "", "src/pkg/data.py": "import numpy\nVALUE = numpy.ones(1)"}
     write_all(
-        project, files | {"src/pkg/probe.py": "from .data import VALUE\nrun = lambda d: VALUE"}
+        project,
+        files | {"src/pkg/probe.py": "from .data import VALUE\nrun = lambda d: VALUE.astype(d)"},
     )
     found = verify(project, "src/pkg/probe.py", "pkg.probe:run", env={"PYTHONPATH": "src"})
     assert [each["verdict"] for each in found] == ["pass", "pass"]

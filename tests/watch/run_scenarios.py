@@ -14,14 +14,14 @@ from dtype_lint.runtime import tracers
 from dtype_lint.runtime.importing import import_file
 
 
-def outcome(scenario):
+def outcome(scenario, keep_going):
     plain = watched = error = None
     if scenario.__name__.startswith("healthy"):
         tracers.seed()
         plain = scenario()
     tracers.seed()
     try:
-        with dtype_lint.watch() as watch:
+        with dtype_lint.watch(keep_going=keep_going) as watch:
             watched = scenario()
     except Exception as raised:
         error = type(raised).__name__
@@ -34,7 +34,9 @@ def outcome(scenario):
 def main(path, output, *names):
     module = import_file(path)
     with contextlib.redirect_stdout(sys.stderr):
-        results = {name: outcome(getattr(module, name)) for name in names}
+        results = {name: outcome(getattr(module, name), True) for name in names}
+        for name in (each for each in names if not each.startswith("healthy")):
+            results[f"{name}, stopping"] = outcome(getattr(module, name), False)
     with open(output, "w") as file:
         json.dump(results, file)
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from scratch import ROOT
 
 from dtype_lint.model.verdicts import Origin
 from dtype_lint.model.watching import Fault, Record
@@ -53,6 +54,20 @@ def test_a_signal_reaches_the_commands_own_handler(project, name):
         watch.send_signal(getattr(signal, name))
         assert b"exited with 5" in watch.communicate(timeout=30)[1]
     assert watch.returncode == 5
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_comes_once_whoever_else_gets_it(project, send, number):
+    code = (
+        f"import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [{number:d}]); print(flush=True);"
+        f"signal.sigwait([{number:d}]); print(signal.sigtimedwait([{number:d}], 2))"
+    )
+    command = [sys.executable, "-m", "dtype_lint", "watch", *PYTHON, code]
+    with subprocess.Popen(command, start_new_session=True, stdout=subprocess.PIPE) as watch:
+        watch.stdout.readline()
+        send(watch.pid, number)
+        assert watch.communicate(timeout=30)[0] == b"None\n"
 
 
 def test_a_command_that_is_killed_exits_as_a_shell_would_say(project):
@@ -102,7 +117,7 @@ def test_the_rank_that_fails_alone_is_blamed_over_those_that_inherit(project):
 def test_missing_and_damaged_records_are_said(project):
     project.write(f"cut{records.SUFFIX}", '{"rank": 1, "wor')
     code, report = report_from(project, Record(0, 2, 8))
-    assert (code, report["steps"]) == (0, 8)
+    assert (code, report["steps"], report["verdict"]) == (0, 8, "not-run")
     assert "cannot be read" in report["warnings"][0]
     assert "only 1 of 2 ranks" in report["warnings"][1]
 
@@ -116,3 +131,23 @@ def test_the_records_of_an_earlier_run_do_not_count(project):
     records.write(str(project.folder), "old", Record(steps=3, fault=Fault("stalled", "old")))
     done = project.run("watch", "--records", ".", *PYTHON, "pass")
     assert (done.returncode, done.stderr.splitlines()[0]) == (0, "dtype-lint watch: not-run")
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        (Record(steps=8, ended=False), "left no record after step 7"),
+        (Record(steps=8, replaying=True), "left no record after step 7"),
+        (Record(steps=8, used_half=False), "Nothing was seen to run in half precision"),
+    ],
+)
+def test_only_a_whole_run_in_half_precision_is_healthy(project, record, words):
+    _, report = report_from(project, record)
+    assert report["verdict"] == "not-run" and words in report["reason"]
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("healthy", "healthy"), ("fault", "non-finite")])
+def test_the_records_of_0_2_open_whole(project, name, verdict):
+    folder = ROOT / "fixtures" / "stored" / "0.2.0" / f"records-{name}"
+    report = json.loads(project.run("watch", "--records", folder, "--output-format=json").stderr)
+    assert (report["verdict"], report["steps"], report["warnings"]) == (verdict, 6, [])

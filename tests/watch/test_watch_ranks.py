@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from watching import AS_JSON, ENV, TRAIN, free_port, install, place, watch
+from watching import AS_JSON, ENV, SAVE, TRAIN, free_port, install, place, watch
 
 TORCHRUN = (
     *(sys.executable, "-m", "torch.distributed.run", "--standalone"),
@@ -16,7 +16,7 @@ TORCHRUN = (
 @pytest.mark.parametrize("flags", [(), ("--flat",)], ids=["fully_shard", "flat"])
 def test_fsdp_names_the_rank_and_saves_the_whole_model(project, flags):
     line = install(project, "sharded.py")
-    done, report = watch(project, *TORCHRUN, *flags)
+    done, report = watch(project, *TORCHRUN, *flags, flags=SAVE)
     assert place(report) == ("non-finite", 12, 1, line), done.stderr
     assert done.returncode == 1
     verified = project.run("verify", report["saved"], env=ENV)
@@ -51,7 +51,8 @@ def test_each_machine_has_its_own_watcher_and_they_share_a_folder(project):
 
     def machine(rank):
         env = ENV | group | {"RANK": rank}
-        return project.run("watch", "--records", "shared", "--", *TRAIN, env=env).returncode
+        flags = "--stop", "--records", "shared"
+        return project.run("watch", *flags, "--", *TRAIN, env=env).returncode
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(machine, "01")) == [1, 1]

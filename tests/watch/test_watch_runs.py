@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 from scratch import Project
-from watching import ENV, TRAIN, install, place, watch
+from watching import ENV, SAVE, TRAIN, install, place, watch
 
 TABLE = """\
 import torch
@@ -75,7 +75,11 @@ def train(steps):
 def stopped(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("stopped"))
     line = install(project, "torch_padded_row.py")
-    return project, line, project.run("watch", "--", *TRAIN, env=ENV)
+    return (
+        project,
+        line,
+        project.run("watch", "--stop", "--save-to", "steps", "--", *TRAIN, env=ENV),
+    )
 
 
 def last_step(printed):
@@ -89,15 +93,15 @@ def test_the_run_stops_at_the_fault(stopped):
     assert last_step(done.stdout) < 72
 
 
-def test_keep_going_only_reports(project):
+def test_by_default_it_only_reports(project):
     line = install(project, "torch_padded_row.py")
-    done, report = watch(project, *TRAIN, flags=["--keep-going", "--no-save"])
+    done, report = watch(project, *TRAIN)
     assert (done.returncode, place(report)) == (1, ("non-finite", 72, None, line))
     assert report["steps"] == last_step(done.stdout) + 1 > 73
     assert "nan" in done.stdout
     assert "dtype-lint: step 72: non-finite" in done.stderr
     assert (report["stopped"], report["saved"]) == (False, None)
-    assert not (project.folder / ".dtype_lint_cache").exists()
+    assert sorted(each.name for each in project.folder.iterdir()) == ["report.json", "train.py"]
 
 
 def test_the_printed_commands_lead_from_the_saved_step_to_a_run_that_trains(stopped):
@@ -113,10 +117,10 @@ def test_the_printed_commands_lead_from_the_saved_step_to_a_run_that_trains(stop
 
 
 def test_a_saved_step_holds_no_pickled_code(stopped):
-    (folder,) = (stopped[0].folder / ".dtype_lint_cache" / "steps").iterdir()
+    (folder,) = (stopped[0].folder / "steps").iterdir()
     assert json.loads((folder / "step.json").read_text())["calls"]
     with zipfile.ZipFile(folder / "tensors.pt") as saved:
-        opcodes = pickletools.genops(saved.read("tensors/data.pkl"))
+        opcodes = pickletools.genops(saved.read("archive/data.pkl"))
         names = {argument for code, argument, _ in opcodes if code.name == "GLOBAL"}
     storages = {each for each in names if re.fullmatch(r"torch \w+Storage", each)}
     assert names - storages == {"collections OrderedDict", "torch._utils _rebuild_tensor_v2"}
@@ -124,7 +128,7 @@ def test_a_saved_step_holds_no_pickled_code(stopped):
 
 def test_a_saved_step_keeps_the_float32_values_of_a_table_that_was_cast(project):
     project.write("train.py", TABLE)
-    _, report = watch(project, *TRAIN)
+    _, report = watch(project, *TRAIN, flags=SAVE)
     verified = project.run("verify", report["saved"], "--dtype", "bfloat16", env=ENV)
     assert "bfloat16: non-finite" in verified.stdout, verified.stdout + verified.stderr
 

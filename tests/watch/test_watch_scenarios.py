@@ -1,6 +1,7 @@
 """Real training loops, right and wrong, in each framework and under each trainer."""
 
 import json
+import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -45,7 +46,25 @@ WANTED = {
         "adam_in_float16": Wanted("non-finite", "step", 0, "MXP503"),
         "steps_on_scaled_gradients": Wanted("non-finite", "plain", None, "MXP501"),
         "updates_round_away": Wanted("stalled", "cast", 16, "MXP503"),
-        "gradients_underflow": Wanted("stalled", "backward", 16, "MXP502"),
+        "gradients_underflow": Wanted("stalled", "backward", 17, "MXP502"),
+        "compiled_underflow": Wanted("stalled", "backward", 16, "MXP502"),
+        "underflow_behind_dropout": Wanted("stalled", "backward", 16, "MXP502"),
+        "all_in_float32": Wanted("not-run"),
+        "zero_in_place_of_the_loss": OVERFLOW,
+        "bad_batch_and_then_an_overflow": OVERFLOW,
+        "own_master_weights": OVERFLOW,
+        "overflow_in_a_hook": OVERFLOW,
+        "overflow_in_evaluation": OVERFLOW,
+        "lone_overflow_and_then_the_model_changes": OVERFLOW,
+        "functional_gradients": Wanted("non-finite", None, 5),
+        "own_optimizer_takes_a_bad_gradient": Wanted("non-finite", "steep", 5),
+        "running_variance_overflows": Wanted("non-finite", "state", 4, "MXP504"),
+        "float32_is_refused": Wanted("non-finite", "overflow", 5),
+        "float32_is_refused_and_the_data_is_bad": Wanted("not-precision", "call", 5),
+        "float32_is_refused_and_a_constant_does_not_fit": Wanted("raises", "fill", 0),
+        "healthy_own_optimizer_refuses_a_bad_gradient": HEALTHY,
+        "healthy_warm_up_by_epoch": HEALTHY,
+        "healthy_frozen_gains": HEALTHY,
         "scale_collapses": Wanted("stalled", "steep", 0),
         "values_clipped_while_scaled": Wanted("stalled", "clip", 16, "MXP501"),
         "constant_does_not_fit": Wanted("raises", "fill", 0),
@@ -75,6 +94,7 @@ WANTED = {
         "compiled_ahead": OVERFLOW,
         "refuses_every_update": Wanted("non-finite", "guard", 5),
         "healthy_refuses_one_update": HEALTHY,
+        "healthy_skips_one_bad_gradient": HEALTHY,
         "returns_an_accuracy_too": OVERFLOW,
         "updates_apart_round_away": Wanted("stalled", "apart", 17, "MXP503"),
         "healthy_master_copy": HEALTHY,
@@ -121,12 +141,24 @@ def results(tmp_path_factory):
     return of
 
 
-@pytest.mark.parametrize(("file", "name"), [(f, n) for f, names in WANTED.items() for n in names])
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        (file, name + mode)
+        for file, names in WANTED.items()
+        for name in names
+        for mode in ("", ", stopping")
+        if not (mode and name.startswith("healthy"))
+    ],
+)
 def test_scenario(results, file, name):
-    result, wanted = results(file)[name], WANTED[file][name]
+    result, wanted = results(file)[name], WANTED[file][name.partition(",")[0]]
     assert result["verdict"] == wanted.verdict, result["reason"]
-    assert result["watched"] == result["plain"]
-    assert result["error"] != "AssertionError"
+    if name.endswith("stopping"):
+        assert result["error"] != "AssertionError"
+    else:
+        assert not result["stopped"] and result["error"] != "FloatingPointError"
+    assert result["plain"] in (None, result["watched"])
     if wanted.hazard:
         origin = result["origin"]
         line = Path(origin["path"]).read_text().splitlines()[origin["line"] - 1]
@@ -150,7 +182,7 @@ def test_scenario(results, file, name):
         ("keras_loops", "healthy_eager_loop"),
     ],
 )
-def test_the_healthy_runs_do_skip_steps_and_so_are_replayed(results, file, name):
+def test_the_healthy_runs_do_skip_steps(results, file, name):
     assert results(file)[name]["skipped"] > 0
 
 
@@ -161,6 +193,28 @@ def test_an_accuracy_is_not_taken_for_the_loss(results):
 def test_a_run_that_was_not_followed_says_why(results):
     assert "tf.distribute" in results("keras_loops")["under_a_strategy"]["reason"]
     assert "no optimizer took a step" in results("torch_loops")["never_updates"]["reason"]
+
+
+def test_weights_that_never_move_are_named(results):
+    (warning,) = results("torch_loops")["healthy_frozen_gains"]["warnings"]
+    assert "1 bfloat16 weight, of shape [64], never moved" in warning
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("torch_loops", "healthy_stateful"),
+        ("jax_loops", "healthy_skips"),
+        ("keras_loops", "healthy_late_skips"),
+    ],
+)
+def test_a_result_says_how_much_ran_in_half_precision(results, file, name):
+    assert results(file)[name]["half_share"] > 0.9
+
+
+def test_a_replay_in_float32_has_the_masks_of_half_precision(results):
+    reason = results("torch_loops")["underflow_behind_dropout"]["reason"]
+    assert float(re.search(r"and ([\d.]+)% at a scale", reason)[1]) < 1
 
 
 def test_a_harmless_breach_of_the_scalers_protocol_is_a_warning(results):

@@ -9,6 +9,7 @@ from scratch import ROOT
 SCRIPTS = ROOT / "fixtures" / "training"
 ENV = {"OMP_NUM_THREADS": "1", "USE_TORCH": "1", "CUDA_VISIBLE_DEVICES": ""}
 TRAIN = (sys.executable, "train.py")
+SAVE = ("--save-to", "steps")
 AS_JSON = ("--output-format", "json", "--output-file", "report.json")
 
 

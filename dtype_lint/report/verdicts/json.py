@@ -28,6 +28,7 @@ def record(result: Result) -> dict[str, Any]:
         "reason": result.reason,
         "warnings": result.warnings,
         "device": result.device,
+        "half_share": result.half_share,
         "weights": result.weights,
         "checks": result.checks,
         "init": result.init,

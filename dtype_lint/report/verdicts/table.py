@@ -6,7 +6,7 @@ from dtype_lint.model.phrases import percent, printable, shown
 from dtype_lint.model.verdicts import Result, Verification
 from dtype_lint.report.verdicts import wording
 
-_HEADINGS = ("target", "precision", "verdict", "error", "origin")
+_HEADINGS = ("target", "precision", "verdict", "error", "matmuls in half", "origin")
 
 
 def render(report: Verification) -> str:
@@ -23,7 +23,8 @@ def _row(result: Result) -> tuple[str, ...]:
     origin = (
         f"{result.origin.path.rpartition('/')[2]}:{result.origin.line}" if result.origin else ""
     )
-    return result.target, wording.precision(result), result.verdict, error, origin
+    share = "" if result.half_share is None else f"{result.half_share:.0%}"
+    return result.target, wording.precision(result), result.verdict, error, share, origin
 
 
 def _details(result: Result) -> Iterator[str]:

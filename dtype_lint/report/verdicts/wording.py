@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dtype_lint.model.phrases import plural, shown
+from dtype_lint.model.phrases import plural, shown, work_in_half
 from dtype_lint.model.verdicts import LinkedFinding, Origin, Result, Verification
 from dtype_lint.source.loading import load_source
 from dtype_lint.source.python import SourceError
@@ -23,6 +23,8 @@ def sentence(result: Result) -> str:
     said = f"{result.target} ({precision(result)}{on}): {result.verdict}{where}: {result.reason}"
     if result.cut_short and result.checks:
         said += f"; passed before that: {', '.join(result.checks)}"
+    if result.half_share is not None:
+        said += f"; {work_in_half(result.half_share)}"
     return said + "".join(f"; warning: {each}" for each in result.warnings)
 
 

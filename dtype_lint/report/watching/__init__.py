@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dtype_lint.model.catalogue import RULES
-from dtype_lint.model.phrases import plural, printable, relative_path, shown
+from dtype_lint.model.phrases import plural, printable, relative_path, shown, work_in_half
 from dtype_lint.model.watching import WatchResult
 from dtype_lint.report.verdicts import wording
 from dtype_lint.report.verdicts.json import origin_record
@@ -31,7 +31,9 @@ def headline(result: WatchResult) -> str:
 def summary(result: WatchResult) -> str:
     text = f"{plural(result.steps, 'step')} seen, {result.skipped} skipped"
     text += f", on {result.device}." if result.device else "."
-    return text + (" The run was stopped; --keep-going only reports." if result.stopped else "")
+    if result.half_share is not None:
+        text += f" {work_in_half(result.half_share)}."
+    return text + (" The run was stopped." if result.stopped else "")
 
 
 def advice(result: WatchResult) -> Iterator[tuple[str, str]]:
@@ -53,6 +55,7 @@ def advice(result: WatchResult) -> Iterator[tuple[str, str]]:
         yield "saved", f"dtype-lint verify {target}"
         if origin:
             yield "patch", f"dtype-lint repair {target} --in {shlex.quote(shown(origin.path))}"
+        yield "note", "the saved step holds the weights and a batch of your training data"
 
 
 def _details(result: WatchResult) -> Iterator[str]:
@@ -71,7 +74,7 @@ def _details(result: WatchResult) -> Iterator[str]:
 
 def _document(result: WatchResult) -> dict[str, Any]:
     names = ("verdict", "step", "rank", "steps", "skipped")
-    rest = ("reason", "warnings", "dtype", "rule", "fix", "stopped", "device")
+    rest = ("reason", "warnings", "dtype", "rule", "fix", "stopped", "device", "half_share")
     return {
         **{name: getattr(result, name) for name in names},
         "origin": result.origin and origin_record(result.origin),

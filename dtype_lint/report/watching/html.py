@@ -59,6 +59,10 @@ def _plots(result: WatchResult) -> Iterator[str]:
     scales = [Sample(each.step, each.scale) for each in points if each.scale is not None]
     skipped = [Sample(each.step, each.skipped) for each in points if each.skipped]
     peaks = [Sample(p.step, p.peak, f"in {p.layer}") for p in points if p.peak is not None]
+    reached = (result.origin and result.origin.float32_peak) or 0
+    if result.origin and fault is not None and reached > LARGEST["float16"]:
+        # Only some steps are measured, and only at the ends of layers.
+        peaks = sorted([*peaks, Sample(fault, reached, f"at {wording.place(result.origin)}")])
     if losses:
         yield "<h2>Loss</h2>"
         yield over_steps("Loss", losses, steps, fault)
@@ -72,8 +76,9 @@ def _plots(result: WatchResult) -> Iterator[str]:
         if finite := [each for each in peaks if math.isfinite(each.value)]:
             top = max(finite, key=lambda each: each.value)
             text = f"{magnitude(top.value)} {top.tip} at step {top.step:,}"
-            share = percent(top.value / limit[0])
-            yield f'<p class="note">The highest was {escape(text)}: {share} of the limit.</p>'
+            if top.value > limit[0] or result.verdict != "non-finite":
+                text += f": {percent(top.value / limit[0])} of the limit"
+            yield f'<p class="note">The highest that was measured is {escape(text)}.</p>'
     elif steps:
         yield '<p class="note">No half-precision activation was measured.</p>'
     if len(points) < steps / 1.5:

@@ -4,6 +4,7 @@ The policy is read from the header that ships with torch, so it follows the inst
 """
 
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,9 +68,17 @@ _LISTS: dict[str, CastRule] = {
 }
 
 
+def _header() -> str:
+    """A wheel keeps it in the package. conda keeps it in the environment."""
+    package = Path(torch.__file__).parent
+    for folder in (package, Path(sys.prefix), Path(sys.prefix, "Library"), *package.parents[:4]):
+        if (header := folder / "include" / "ATen" / "autocast_mode.h").is_file():
+            return header.read_text()
+    return ""
+
+
 def _policies() -> Iterator[tuple[str, CastRule]]:
-    header = Path(torch.__file__).parent / "include" / "ATen" / "autocast_mode.h"
-    text = header.read_text().replace("\\\n", " ") if header.is_file() else ""
+    text = _header().replace("\\\n", " ")
     for name, policy in _LISTS.items():
         macro = re.search(rf"#define AT_FORALL_{name}\(_\)(.*)", text)
         if macro is None:
@@ -79,6 +88,7 @@ def _policies() -> Iterator[tuple[str, CastRule]]:
             )
         for op, overload in re.findall(r"_\((\w+)(?:,\s*(\w+))?\)", macro[1]):
             yield (f"{op}.{overload}" if overload else op), policy
+    yield "trace", _float32  # On CUDA it is a sum.
     yield "norm.Scalar", _float32
     yield "norm.ScalarOpt_dim", _float32
     yield "binary_cross_entropy", _banned

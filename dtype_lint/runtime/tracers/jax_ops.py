@@ -39,7 +39,7 @@ def has_used_gpu() -> bool:
     return any((each.memory_stats() or {}).get("peak_bytes_in_use", 1) for each in jax.devices())
 
 
-def _work(name: str, args: Any, params: Any, output: Any) -> int:
+def work_of(name: str, args: Any, params: Any, output: Any) -> int:
     """Count the multiplications of a product."""
     if name == "dot_general":
         (summed, _), _ = params["dimension_numbers"]
@@ -77,7 +77,7 @@ def tracing(recorder: Recorder) -> Iterator[None]:
         nested = evaluated != started and primitive.multiple_results
         if outputs and not nested and not recorder.busy:
             name = primitive.name
-            if work := _work(name, args, params, outputs[0]):
+            if work := work_of(name, args, params, outputs[0]):
                 recorder.count_work(args[0].dtype, work, outputs[0].size)
             carried = recorder.carried(filter(is_float, args), key)
             site = _site(recorder)

@@ -6,14 +6,14 @@ import sys
 import traceback
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.recording import OpSite, Recorder
+from dtype_lint.runtime.recording import Carried, OpSite, Recorder
 
 _MATMULS = frozenset({"mm", "addmm", "bmm", "baddbmm"})
 _SELECTIONS = frozenset({"where", "masked_fill", "_to_copy", "clone", "copy"})
@@ -67,7 +67,21 @@ def _forward_name(node: str) -> str | None:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", found[1]).lower() if found else None
 
 
-class _Tracer(TorchDispatchMode):  # type: ignore[misc]
+def outputs_of(args: Any, result: Any) -> list[Any]:
+    """Some in-place operations, such as an optimizer's, return nothing."""
+    return _floats(tree_leaves(args[0] if result is None and args else result))
+
+
+class _Started(NamedTuple):
+    op: Any
+    name: str
+    operands: list[Any]
+    carried: Carried
+    site: OpSite
+    backward: bool
+
+
+class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
@@ -84,30 +98,40 @@ class _Tracer(TorchDispatchMode):  # type: ignore[misc]
         return False  # Otherwise torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        recorder, kwargs = self._recorder, kwargs or {}
-        name = op.overloadpacket.__name__.rstrip("_") if hasattr(op, "overloadpacket") else ""
-        constant = name == "lift_fresh"
-        if recorder.busy or not name or name.startswith(_UNINITIALISED):
+        kwargs = kwargs or {}
+        if not (name := self._traced_name(op)):
             return op(*args, **kwargs)
-        if op.is_view and not constant:
-            return op(*args, **kwargs)
-        site, backward = self._site()
-        operands = [] if constant else tree_leaves((args, kwargs))
-        carried = recorder.carried(_floats(operands), key)
+        started = self._begin(op, name, args, kwargs)
         result = op(*args, **kwargs)
-        # Some in-place operations, such as an optimiser's, return nothing.
-        outputs = _floats(tree_leaves(args[0] if result is None and args else result))
-        if outputs:
-            recorder.count_work(outputs[0].dtype, _work(name, args, result), outputs[0].numel())
-            kept = [each for each in operands if not any(each is output for output in outputs)]
-            elementwise = torch.Tag.pointwise in op.tags or name in _SELECTIONS
-            label = "tensor" if constant else name
-            label += " (backward)" if backward and "backward" not in label else ""
-            updated = args[0] if args and args[0] is outputs[0] and not constant else None
-            if name == "_to_copy" and id(args[0]) in self._buffers and _is_casting_a_module():
-                site = site._replace(frames=self._buffers[id(args[0])][1] + site.frames)
-            recorder.record(label, site, kept, carried, outputs, key, elementwise, updated)
+        if outputs := outputs_of(args, result):
+            self._recorder.count_work(
+                outputs[0].dtype, _work(name, args, result), outputs[0].numel()
+            )
+            self._record(started, outputs)
         return result
+
+    def _traced_name(self, op: Any) -> str:
+        name = op.overloadpacket.__name__.rstrip("_") if hasattr(op, "overloadpacket") else ""
+        if self._recorder.busy or not name or name.startswith(_UNINITIALISED):
+            return ""
+        return "" if op.is_view and name != "lift_fresh" else name
+
+    def _begin(self, op: Any, name: str, args: Any, kwargs: Any) -> _Started:
+        operands = [] if name == "lift_fresh" else tree_leaves((args, kwargs))
+        carried = self._recorder.carried(_floats(operands), key)
+        return _Started(op, name, operands, carried, *self._site())
+
+    def _record(self, started: _Started, outputs: list[Any]) -> None:
+        op, name, operands, carried, site, backward = started
+        first = operands[0] if operands else None
+        kept = [each for each in operands if not any(each is output for output in outputs)]
+        elementwise = torch.Tag.pointwise in op.tags or name in _SELECTIONS
+        label = "tensor" if name == "lift_fresh" else name
+        label += " (backward)" if backward and "backward" not in label else ""
+        updated = first if first is outputs[0] and not name.startswith("_foreach") else None
+        if name == "_to_copy" and id(first) in self._buffers and _is_casting_a_module():
+            site = site._replace(frames=self._buffers[id(first)][1] + site.frames)
+        self._recorder.record(label, site, kept, carried, outputs, key, elementwise, updated)
 
     def _site(self) -> tuple[OpSite, bool]:
         site = self._recorder.site()
@@ -128,7 +152,7 @@ def tracing(recorder: Recorder) -> Iterator[None]:
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             hooks.enter_context(torch.compiler.set_stance("force_eager"))
         hooks.enter_context(torch.autograd.set_multithreading_enabled(False))
-        tracer = _Tracer(recorder)
+        tracer = Tracer(recorder)
         hooks.enter_context(
             torch.nn.modules.module.register_module_buffer_registration_hook(tracer.note_buffer)
         )

@@ -1,6 +1,7 @@
 """Judge a half-precision result against the float32 one."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from dtype_lint.model.phrases import percent
 from dtype_lint.model.verdicts import Verdict
 from dtype_lint.runtime.arrays import Array
 from dtype_lint.runtime.jobs import Float32Change
-from dtype_lint.verifier.worker.distances import chunks, distance
+from dtype_lint.verifier.worker.distances import between_logits, chunks, distance
 from dtype_lint.verifier.worker.results import Arrays
+
+_LOGITS = re.compile("(?i)logit")
 
 
 class Comparison(NamedTuple):
@@ -35,7 +38,12 @@ def compare(output: Arrays, reference: Arrays, tolerance: float | None) -> Compa
         if array.shape != reference[name].shape:
             shapes = f"{array.shape}, but {reference[name].shape} in float32"
             return Comparison("inaccurate", f"{name} has shape {shapes}", leaf=name)
-    found = {name: distance(array, reference[name], tolerance) for name, array in output.items()}
+    found = {
+        name: (between_logits if _LOGITS.search(name) else distance)(
+            array, reference[name], tolerance
+        )
+        for name, array in output.items()
+    }
     name = max(found, key=lambda each: found[each].error)
     error, text, _ = found[name]
     if error == math.inf:
@@ -50,6 +58,11 @@ def compare(output: Arrays, reference: Arrays, tolerance: float | None) -> Compa
         if has_nan(wanted)
     ]
     return Comparison("pass", f"{percent(error)} from float32", error, warnings=tuple(warnings))
+
+
+def shows_nothing(arrays: Arrays) -> bool:
+    """Tell whether a result is all zeros or empty, as it would be whatever went wrong before."""
+    return not any(each.size and (each.dtype.kind == "U" or each.any()) for each in arrays.values())
 
 
 def has_nan(array: Array) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dtype_lint.model.phrases import percent
 from dtype_lint.runtime.arrays import Array
+from dtype_lint.verifier.worker import choices
 
 _CHUNK = 1 << 20  # Values at a time, so that comparing takes little memory.
 _LOW = -990.0  # Below it, values that stand apart from the rest are judged apart.
@@ -35,16 +36,63 @@ def distance(output: Array, reference: Array, tolerance: float) -> Distance:
     if "U" in kinds:
         return _between_texts(output.astype(str), reference.astype(str))
     if kinds <= set("iub") and not _is_picture(reference):
-        return _between_labels(output, reference)
+        labels = _between_labels(output, reference)
+        may_pass = 0 < labels.error <= tolerance and "b" not in kinds
+        wrong = choices.wrong_choice(output, reference) if may_pass else ""
+        return Distance(math.inf, wrong) if wrong else labels
     whole = _between_numbers(output, reference)
     is_plainly_wrong = whole.error > min(tolerance, _HIDDEN_ERROR)
     if is_plainly_wrong or kinds != {"f"} or not 0 < reference.size <= _MOST_SLICED:
         return whole
+    if (collided := choices.colliding_positions(output, reference)) > tolerance:
+        return Distance(collided, f"holds whole numbers, of which {percent(collided)} collide")
     hidden = _hidden_part(output, reference, whole)
     if hidden and not hidden.notable:
         return hidden
-    doubt = hidden.text if hidden else _lost_spread(output, reference) or _ids(output, reference)
+    if (spread := _lost_spread(output, reference)) and _has_other_maxima(output, reference):
+        return spread
+    doubts = [each.text for each in (hidden, spread) if each]
+    doubt = (
+        next(iter(doubts), "") or choices.tied_best(output, reference) or _ids(output, reference)
+    )
     return Distance(whole.error, doubt, notable=True) if doubt else whole
+
+
+def between_logits(output: Array, reference: Array, tolerance: float) -> Distance:
+    """A softmax ignores what the logits of a row share, so that neither hides nor makes error."""
+    is_float = output.dtype.kind == reference.dtype.kind == "f"
+    if not is_float or not reference.size or reference.shape[-1:] < (2,):
+        return distance(output, reference, tolerance)
+    is_open = np.isfinite(reference) & (reference > _STILL_MASKED)
+    for fill in _constant_fills(reference):
+        is_open &= reference != fill
+    if (output[~is_open] > np.maximum(reference[~is_open] / 2, _STILL_MASKED)).any():
+        whole = distance(output, reference, tolerance)  # It knows which fills are as good.
+        if whole.error > tolerance:
+            return whole
+    count = np.maximum(is_open.sum(-1, keepdims=True), 1)
+
+    def centred(values: Array) -> float:
+        values = np.where(is_open, values, 0)
+        mean = values.sum(-1, keepdims=True, dtype="f8") / count
+        return _root_mean_square(np.where(is_open, values - mean.astype(values.dtype), 0))
+
+    with np.errstate(all="ignore"):
+        # Where all are nearly equal, a difference matters by what it does to a probability.
+        unit = min(1.0, _root_mean_square(np.where(is_open, reference, 0)))
+        error = centred(output - reference) / (max(centred(reference), unit) or 1.0)
+    return Distance(error, f"is {percent(error)} from float32, apart from each row's offset")
+
+
+def _root_mean_square(values: Array) -> float:
+    return math.sqrt(
+        sum(np.square(c, dtype="f8").sum() for c, _ in chunks(values, values)) / values.size
+    )
+
+
+def _has_other_maxima(output: Array, reference: Array) -> bool:
+    """Tell whether most rows of scores would now give another choice."""
+    return reference.ndim > 1 and bool((output.argmax(-1) != reference.argmax(-1)).mean() > 0.5)
 
 
 def _is_picture(array: Array) -> bool:
@@ -170,15 +218,15 @@ def _is_rescaled(got: Array, wanted: Array) -> bool:
     return bool(np.vdot(got, wanted) > math.sqrt(1 - _HIDDEN_ERROR**2) * lengths)
 
 
-def _lost_spread(output: Array, reference: Array) -> str:
+def _lost_spread(output: Array, reference: Array) -> Distance | None:
     """Logits or positions with a large offset are near in norm, even when they are all equal."""
     if reference.size < _FEW or not np.isfinite(reference).all():
-        return ""
+        return None
     spread, error = reference.std(dtype="f8"), (output.astype("f8") - reference).std()
     if spread < _NEGLIGIBLE or spread * _GAP > abs(reference.mean(dtype="f8")):
-        return ""
+        return None
     text = f"is {percent(error / spread)} from float32 once its mean is taken off"
-    return text if error > _HIDDEN_ERROR * spread else ""
+    return Distance(float(error / spread), text) if error > _HIDDEN_ERROR * spread else None
 
 
 def _ids(output: Array, reference: Array) -> str:

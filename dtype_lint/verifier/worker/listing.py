@@ -15,7 +15,7 @@ def list_models(job: Job, send: Send) -> list[str] | None:
     importing.prepare(job)
     send(Stage("loading"))
     try:
-        module = import_target(job.target)
+        module = import_target(job)
     except (Exception, SystemExit) as error:
         reason = f"it cannot be imported: {describe(error)}"
         send(Refused(Result(job.target.text, "", None, "not-run", reason)))

@@ -11,7 +11,7 @@ from dtype_lint.runtime import importing, tracers
 from dtype_lint.runtime.failures import CannotRun, describe, is_out_of_memory, origin_of
 from dtype_lint.runtime.jobs import Job, Judged, Stage
 from dtype_lint.verifier.worker import devices
-from dtype_lint.verifier.worker.comparison import Comparison
+from dtype_lint.verifier.worker.comparison import Comparison, shows_nothing
 from dtype_lint.verifier.worker.results import Arrays, Collected, collect
 from dtype_lint.verifier.worker.subjects import load_subject
 from dtype_lint.verifier.worker.subjects.base import FLOAT32, PROBE, Check, Saved
@@ -21,6 +21,10 @@ Send = Callable[[object], None]
 # As a gradient scaler would: start high, against underflow, and back off while it overflows.
 _LOSS_SCALES = (2.0**12, 2.0**6, 1.0)
 _MOST_NAMED = 3
+_NOTHING_TO_COMPARE = (
+    "the result is empty or all zeros in float32 too, so there is nothing to compare; "
+    "use real weights and inputs"
+)
 
 
 class Reference(NamedTuple):
@@ -147,6 +151,8 @@ class Session:
         result = _warned(result, *found.warnings[:_MOST_NAMED], *_unread(output))
         if check == self.subject.checks[0]:
             result = _warned(result, *self._doubts(output, reference))
+            if found.verdict == "pass" and shows_nothing(reference.arrays):
+                found = Comparison("not-run", _NOTHING_TO_COMPARE)
         if found.verdict != "pass":
             reason = prefix + found.reason
             result = replace(result, verdict=found.verdict, reason=reason, error=found.error)

@@ -1,6 +1,7 @@
 """Judge what a model would learn: its gradients, and the updates of its own training step."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from dtype_lint.model.phrases import magnitude, percent
 from dtype_lint.verifier.worker.comparison import Comparison, compare, joint_error
 from dtype_lint.verifier.worker.results import Arrays
 
-_WORTH_A_WARNING = 0.25
+_WORTH_A_WARNING, _USELESS = 0.25, 0.75
+_NOISE = 1e-4
+_FAINTEST = 1e-10  # A real scaler would rise further than ours to keep it.
 _WRONG_FACTOR = 2.0  # Other random draws turn an update, and hardly change its length.
 _SHARE_THAT_MATTERS = 0.01
 _OF_THE_FORWARD_PASS = ("the output", "the added losses")
@@ -17,12 +20,30 @@ _OF_THE_FORWARD_PASS = ("the output", "the added losses")
 def compare_gradients(output: Arrays, reference: Arrays, tolerance: float) -> Comparison:
     found = compare(output, reference, None)
     gradients = {name: each for name, each in reference.items() if name.startswith("the gradient")}
-    if found.verdict == "pass":
-        error = joint_error(output, gradients)
-        if error > max(_WORTH_A_WARNING, tolerance):
-            warning = f"the gradients are finite, but {percent(error)} from float32"
-            return found._replace(warnings=(warning,))
-    return found
+    if found.verdict != "pass":
+        return found
+    error = joint_error(output, gradients)
+    text = f"the gradients are finite, but {percent(error)} from float32"
+    if error > max(_USELESS, tolerance):
+        worst = max(gradients, key=lambda name: _squares(output.get(name, 0) - gradients[name]))
+        return Comparison("inaccurate", text, error, worst)
+    if tolerance < 1 and (lost := _lost_gradient(output, gradients)):
+        return Comparison("inaccurate", f"{lost} is all zeros, and is not in float32", 1.0, lost)
+    return found._replace(warnings=(text,)) if error > max(_WORTH_A_WARNING, tolerance) else found
+
+
+def _lost_gradient(output: Arrays, reference: Arrays) -> str | None:
+    """Some gradients, such as that of a key's bias, are zero but for float32's own rounding."""
+    total = sum(map(_squares, reference.values())) / (sum(e.size for e in reference.values()) or 1)
+    for name, wanted in reference.items():
+        is_real = _squares(wanted) > wanted.size * max(total * _NOISE**2, _FAINTEST**2)
+        if is_real and not np.any(output.get(name, 0)):
+            return name
+    return None
+
+
+def _squares(array: Any) -> float:
+    return float(np.square(np.abs(np.nan_to_num(array, posinf=0, neginf=0)), dtype="f8").sum())
 
 
 def compare_training(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dtype_lint.model.halves import half_share
 from dtype_lint.model.verdicts import Result
 from dtype_lint.runtime import importing
 from dtype_lint.runtime.failures import describe, origin_of
@@ -27,25 +28,28 @@ def judge(job: Job, send: Send) -> None:
     finally:
         send(Imported(importing.imported_files()))
     result = outcome.result
+    if result.verdict != "pass":
+        send(Judged(result, final=True))
+        return
     # On a GPU the rounding may be TF32's, which only the reference has turned off.
     is_rounded = result.device == "cpu" and (result.error or 0) >= _NO_ROUNDING
     is_evident = result.dtype in outcome.halves or (is_rounded and not outcome.halves)
-    if result.verdict == "pass" and not is_evident:
-        doubt = f"no operation was seen to run in {result.dtype}, so the pass shows nothing"
-        send(Judged(replace(result, warnings=(doubt, *result.warnings)), final=True))
-        if not _uses_half(session, outcome):
-            return
-    send(Judged(result, final=True))
+    reason = f"no operation was seen to run in {result.dtype}, so there is nothing to judge"
+    unproved = replace(result, verdict="not-run", reason=reason, error=None)
+    send(Judged(result if is_evident else unproved, final=True))  # In case the trace never ends.
+    recorder = _work_of(session, outcome)
+    if is_evident or result.dtype in recorder.dtypes:
+        send(Judged(replace(result, half_share=half_share(recorder.matmul_work)), final=True))
 
 
-def _uses_half(session: Session, outcome: Outcome) -> bool:
-    session.send(Stage("looking for half precision"))
+def _work_of(session: Session, outcome: Outcome) -> Recorder:
+    session.send(Stage("counting the work in half precision"))
     recorder = Recorder(measure=False)
     try:
         blame.trace(lambda: session.execute(outcome.check), recorder)
     except (Exception, SystemExit):
-        return False
-    return outcome.result.dtype in recorder.dtypes
+        recorder.matmul_work.clear()
+    return recorder
 
 
 def trace_float32(job: Job, send: Send) -> bool | None:
@@ -71,7 +75,9 @@ def explain(job: Job, send: Send) -> Result:
         send(Stage(f"tracing {result.dtype}"))
         recorder = Recorder(session.folder.load(f"trace of {check.name}") or {})
         raw = blame.trace(lambda: session.execute(check), recorder)
-        return blamed(session, replace(result, layers=tuple(recorder.layers)), recorder, raw)
+        share = half_share(recorder.matmul_work)
+        result = replace(result, layers=tuple(recorder.layers), half_share=share)
+        return blamed(session, result, recorder, raw)
     except (Exception, SystemExit) as error:
         if result.verdict == "raises":
             return result

@@ -2,6 +2,8 @@
 
 import re
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -40,7 +42,7 @@ class Audits:
                 for weight, (_, old, gradient) in zip(weights, before, strict=True)
             ]
             self._judge_apart(weights, stalls.lost_share(parts))
-        if stalls.is_audit(self._session.step) and not self._session.history.has_learned():
+        if stalls.is_audit(self._session.step):
             gradients = [results[index] for index in roles.judged]
             self._before = [
                 (place, sampled(on_host(arguments.leaves[place])), sampled(on_host(gradient)))
@@ -60,30 +62,49 @@ class Audits:
         self._strikes.note("updates", fault)
 
     def run(
-        self, function: Any, program: Program, roles: Roles, arguments: Arguments, result: Any
+        self,
+        replays: tuple[JaxReplay, JaxReplay],
+        program: Program,
+        roles: Roles,
+        arguments: Arguments,
+        result: Any,
     ) -> None:
-        if not roles.state or self._session.history.has_learned():
-            return
+        """The replays are of the program, which is safe now, and of the user's function."""
         results, chosen = jax.tree.leaves(result), _weights(result, roles)
         before = [sampled(on_host(arguments.leaves[roles.state[index]])) for index in chosen]
         still = [sampled(on_host(results[i])) == old for i, old in zip(chosen, before, strict=True)]
         sizes = [results[index].size for index in chosen]
         shares = [float(each.mean()) for each in still]
-        fault = None
-        if stalls.weighted_mean(zip(shares, sizes, strict=True)) > stalls.LOST_UPDATES:
-            try:
-                wide = JaxReplay(function, arguments, roles).results(wide=True)
-            except Exception as error:
-                self._session.warn("still", f"weights stay still, and float32 cannot run: {error}")
-                return
+        if stalls.weighted_mean(zip(shares, sizes, strict=True)) <= stalls.LOST_UPDATES:
+            self._strikes.note("updates", None)
+            return
+        dtypes = {index: dtype_name(results[index].dtype) for index in chosen}
+
+        def judged(replay: JaxReplay) -> Fault | None:
+            wide = replay.results(wide=True)
             after = [sampled(on_host(wide[index])) for index in chosen]
             wanted = [new - old for new, old in zip(after, before, strict=True)]
             self._sizes.append(sum(float(np.abs(each).mean()) for each in wanted))
-            lost = stalls.lost_share(zip(wanted, still, sizes, strict=True))
-            fault = _fault(lost, program, roles, chosen, results)
-            if fault and self._sizes[-1] > _WARMING_UP * self._sizes[0] and len(self._sizes) == 3:
-                return
-        self._strikes.note("updates", fault)
+            return _fault(
+                stalls.lost_share(zip(wanted, still, sizes, strict=True)), program, roles, dtypes
+            )
+
+        try:
+            fault = judged(replays[0])
+        except Exception:  # Only the function itself can run in float32, once the run is over.
+            unsure = Fault("stalled", "", reproduced=False)
+            self._strikes.note(
+                "updates", unsure, lambda: partial(_later, judged, replays[1].kept())
+            )
+            return
+        if not (fault and self._sizes[-1] > _WARMING_UP * self._sizes[0] and len(self._sizes) == 3):
+            self._strikes.note("updates", fault)
+
+
+def _later(
+    judged: Callable[[JaxReplay], Fault | None], replay: JaxReplay, _: object
+) -> Fault | None:
+    return judged(replay)
 
 
 def _paired(leaves: list[Any], gradients: list[Any]) -> list[tuple[int, Any]]:
@@ -112,11 +133,9 @@ def _weights(result: Any, roles: Roles) -> list[int]:
     return chosen[:: len(chosen) // _MOST_WEIGHTS + 1]
 
 
-def _fault(
-    lost: float, program: Program, roles: Roles, chosen: list[int], results: list[Any]
-) -> Fault | None:
-    for index in chosen:
-        if (dtype := dtype_name(results[index].dtype)) in HALVES:
+def _fault(lost: float, program: Program, roles: Roles, dtypes: dict[int, str]) -> Fault | None:
+    for index, dtype in dtypes.items():
+        if dtype in HALVES:
             line = program.line_of_result(index) or roles.line
             return stalls.rounded_away(lost, dtype, line, _KEEP_FLOAT32)
     if lost < stalls.LOST_UPDATES:

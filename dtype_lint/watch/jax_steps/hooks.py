@@ -2,17 +2,22 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import MethodType
 from typing import Any
 
 import jax
 from jax._src.core import trace_state_clean
+from jax._src.lax import lax
 
+from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.runtime.failures import is_out_of_memory
 from dtype_lint.watch import diagnosis
 from dtype_lint.watch.jax_steps.programs import Program, read_program
 from dtype_lint.watch.jax_steps.replay import Arguments, JaxReplay
 from dtype_lint.watch.jax_steps.steps import Steps
+from dtype_lint.watch.patches import Patches
 from dtype_lint.watch.session import NAMES_HALF, Session
 
 _STEPS = "_watch_steps"  # Passed from a lowered step to the compiled one.
@@ -41,7 +46,8 @@ def attach(session: Session, _: object) -> None:
         def gradient(*args: Any, **kwargs: Any) -> Any:
             if not _is_outermost(session):
                 return made(*args, **kwargs)
-            result = made(*args, **kwargs)
+            with _noting_halves(steps) if not steps.program.dtype else nullcontext():
+                result = made(*args, **kwargs)
             with session.guard:
                 steps.check(args, kwargs, result, key="grad")
             return result
@@ -68,6 +74,23 @@ def attach(session: Session, _: object) -> None:
     for name in ("grad", "value_and_grad"):
         session.patches.wrap(jax, name, differentiate)
     _adopt_earlier(session, vars(sys.modules["__main__"]))
+
+
+@contextmanager
+def _noting_halves(steps: Steps) -> Iterator[None]:
+    """With no jaxpr, only its casts show that a function uses a half type."""
+
+    def convert(
+        original: Any, operand: Any, new_dtype: Any = None, *more: Any, **named: Any
+    ) -> Any:
+        for dtype in map(dtype_name, (getattr(operand, "dtype", None), new_dtype)):
+            if dtype in HALVES:
+                steps.program = steps.program._replace(dtype=dtype)
+        return original(operand, new_dtype, *more, **named)
+
+    with Patches() as patches:
+        patches.wrap(lax, "_convert_element_type", convert)
+        yield
 
 
 def _adopt_earlier(session: Session, names: dict[str, Any]) -> None:
@@ -134,6 +157,11 @@ class Watched:
         try:
             result = target(*args, **kwargs)
         except Exception as error:
+            if target is not self._watch_compiled and is_out_of_memory(error):
+                session.switch_off(
+                    "the step does not fit in memory unless it donates its arguments"
+                )
+                return self._watch_compiled(*args, **kwargs)
             with session.guard:
                 self._raised(args, kwargs, error)
             raise
@@ -176,8 +204,7 @@ class Watched:
         session = self._watch_session
         if session.judging and NAMES_HALF.search(str(error)):
             replay = JaxReplay(self._watch_undonated(), Arguments.of(args, kwargs), None)
-            if fault := diagnosis.raised(session, replay, error):
-                session.note_exception(error, fault)
+            diagnosis.suspect_exception(session, error, lambda: replay)
 
 
 def _jaxpr(compiled: Any, args: Any, kwargs: Any) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax._src.api import jit
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr
 
 from dtype_lint.model.phrases import shown
 from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.runtime.twins.jaxprs import CannotEvaluate, evaluate
 from dtype_lint.watch.jax_steps.programs import Program, lines_of
 from dtype_lint.watch.jax_steps.replay import Arguments, on_host
 
@@ -28,11 +29,14 @@ class Peaks:
             return None
         if program is not self._program:
             self._prepare(program)
-        arguments, wanted = Arguments.of(args, kwargs), program.jaxpr.in_avals
-        inputs = arguments.leaves if len(arguments.leaves) == len(wanted) else arguments.arrays()
-        if not self._equations or [jnp.shape(x) for x in inputs] != [x.shape for x in wanted]:
+        inputs = Arguments.of(args, kwargs).inputs_of(program.jaxpr)
+        if not self._equations or inputs is None:
             return None
-        values = on_host(self._function(*inputs)).tolist()
+        try:
+            values = on_host(self._function(*inputs)).tolist()
+        except CannotEvaluate:
+            self._equations = []
+            return None
         ranked = [value if math.isfinite(value) else math.inf for value in values]
         index = ranked.index(max(ranked))
         equation = self._equations[index]
@@ -43,8 +47,8 @@ class Peaks:
         self._program, closed = program, program.jaxpr
         self._equations = list(filter(_is_activation, closed.eqns))
         outputs = [each.outvars[0] for each in self._equations]
-        run = jaxpr_as_fun(ClosedJaxpr(closed.jaxpr.replace(outvars=outputs), closed.consts))
-        self._function = jit(lambda *inputs: jnp.stack([_peak(each) for each in run(*inputs)]))
+        forward = ClosedJaxpr(closed.jaxpr.replace(outvars=outputs), closed.consts)
+        self._function = jit(lambda *x: jnp.stack(list(map(_peak, evaluate(forward, x, False)))))
 
 
 def _is_activation(equation: Any) -> bool:

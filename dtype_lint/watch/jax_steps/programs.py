@@ -1,10 +1,13 @@
 """What a jaxpr says about a training step: whether it is one, and what its results are."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from dtype_lint.model.halves import half_share
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.runtime.tracers.jax_ops import work_of
 from dtype_lint.watch.sites import is_library_path
 
 
@@ -13,6 +16,7 @@ class Program(NamedTuple):
     dtype: str | None
     forward: frozenset[int]  # Results of the differentiated function itself, such as the loss.
     line: SourceLine | None  # Where the gradient is taken.
+    half_share: float | None = None
     is_guarded: bool = False  # It tests for finite values itself, and so may refuse an update.
 
     @staticmethod
@@ -35,7 +39,15 @@ def read_program(closed: Any) -> Program | None:
     dtypes = {dtype_name(getattr(v.aval, "dtype", "")) for eqn in equations for v in eqn.outvars}
     half = next((each for each in HALVES if each in dtypes), None)
     line = _gradient_line(equations, lines_of(backward))
-    return Program(closed, half, _forward_results(closed.jaxpr), line, _is_guarded(closed.jaxpr))
+    work = Counter[str]()
+    for each in equations:
+        operands = [variable.aval for variable in each.invars]
+        if count := each.outvars and work_of(
+            each.primitive.name, operands, each.params, each.outvars[0].aval
+        ):
+            work[dtype_name(operands[0].dtype)] += count
+    forward, share = _forward_results(closed.jaxpr), half_share(work)
+    return Program(closed, half, forward, line, share, _is_guarded(closed.jaxpr))
 
 
 def _is_guarded(jaxpr: Any) -> bool:

@@ -1,18 +1,21 @@
 """Call a step again with the arguments that it had."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax._src.api import jit
 from jax._src.lax import lax
 
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime.arrays import HALVES, dtype_name, is_float
 from dtype_lint.runtime.recording import Recorder
+from dtype_lint.runtime.twins.jaxprs import evaluate
 from dtype_lint.watch.patches import Patches
-from dtype_lint.watch.replays import Outcome, is_bad, is_finite, unnoticed
+from dtype_lint.watch.replays import CannotReplay, Outcome, fits_on_host, is_bad, is_finite
+from dtype_lint.watch.shielding import unnoticed
 
 
 class Arguments(NamedTuple):
@@ -29,6 +32,13 @@ class Arguments(NamedTuple):
     def with_arrays(self, arrays: Sequence[Any]) -> "Arguments":
         fresh = iter(arrays)
         return self._replace(leaves=[next(fresh) if _is_array(x) else x for x in self.leaves])
+
+    def inputs_of(self, jaxpr: Any) -> list[Any] | None:
+        """Static arguments are not among them."""
+        inputs = self.leaves if len(self.leaves) == len(jaxpr.in_avals) else self.arrays()
+        return (
+            inputs if [np.shape(x) for x in inputs] == [x.shape for x in jaxpr.in_avals] else None
+        )
 
     def call(self, function: Any) -> Any:
         args, kwargs = jax.tree.unflatten(self.structure, self.leaves)
@@ -67,6 +77,14 @@ class JaxReplay:
         self.line = self._roles.line
         self._half: str | None = None
 
+    def kept(self) -> "JaxReplay":
+        """On the host, where no later call can donate them, and the device has its memory back."""
+        arrays = self._arguments.arrays()
+        if not fits_on_host(sum(each.nbytes for each in arrays)):
+            return JaxReplay(_too_large, Arguments.of((), {}), None)
+        copies = [np.array(each) if _can_move(each) else each for each in arrays]
+        return JaxReplay(self._function, self._arguments.with_arrays(copies), self._roles)
+
     def recorder(self, reference: Recorder | None) -> Recorder:
         return Recorder(reference)
 
@@ -79,13 +97,17 @@ class JaxReplay:
         if roles.scale is not None and scale is not None:
             old = leaves[roles.state[roles.scale]]
             leaves[roles.state[roles.scale]] = old * 0 + scale
-        with ExitStack() as stack:
-            stack.enter_context(unnoticed())
-            stack.enter_context(Patches()).set(JaxReplay, "running", True)
-            if wide:
-                stack.enter_context(self._in_float32())
-                leaves = [x.astype(np.float32) if self._is_half(x) else x for x in leaves]
-            result = self._arguments._replace(leaves=leaves).call(self._function)
+        with Patches() as patches:
+            patches.set(JaxReplay, "running", True)
+            return self._call(self._arguments._replace(leaves=leaves), wide)
+
+    def _call(self, arguments: Arguments, wide: bool) -> list[Any]:
+        with unnoticed(), self._in_float32() if wide else nullcontext():
+            leaves = [
+                x.astype(np.float32) if wide and self._is_half(x) else x for x in arguments.leaves
+            ]
+            result = arguments._replace(leaves=leaves).call(self._function)
+            jax.effects_barrier()
         return list(jax.tree.leaves(result))
 
     def run(self, *, wide: bool = False, scale: float = 1.0) -> Outcome:
@@ -99,8 +121,6 @@ class JaxReplay:
             pairs = zip(map(on_host, judged), map(on_host, before), strict=True)
             skipped = all(np.array_equal(new, old) for new, old in pairs)
         losses = [] if roles.loss is None else [results[roles.loss]]
-        if roles.dtype is None and self._half is None and not wide and self.line is not None:
-            self.results(wide=True)  # With no jaxpr, only this shows whether it uses a half type.
         finite = not skipped and all(map(is_finite, judged))
         return Outcome(losses, judged, finite, roles.dtype or self._half)
 
@@ -125,3 +145,31 @@ class JaxReplay:
         with Patches() as patches, jax.default_matmul_precision(unused):
             patches.wrap(lax, "_convert_element_type", convert)
             yield
+
+
+def _can_move(array: Any) -> bool:
+    is_whole = getattr(array, "is_fully_addressable", True)
+    return isinstance(array, np.ndarray) or (is_whole and is_float(array) and array.ndim > 0)
+
+
+def _too_large() -> None:
+    raise CannotReplay("a copy of its arguments would not be safe in memory")
+
+
+class Compiled:
+    """A step's jaxpr, as it is and in float32. Running them calls none of the user's Python."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.jaxpr = jaxpr
+        self.run = jit(lambda inputs, wide: evaluate(jaxpr, inputs, wide), static_argnums=1)
+
+
+class JaxprReplay(JaxReplay):
+    """It is safe while the run goes on. But there, a constant such as 1e-8 is already 0."""
+
+    def _call(self, arguments: Arguments, wide: bool) -> list[Any]:
+        if self._function.jaxpr is None or jax.process_count() > 1:
+            raise CannotReplay("it is not compiled, or runs in several processes")
+        if (inputs := arguments.inputs_of(self._function.jaxpr)) is None:
+            raise CannotReplay("its arguments are not those of its program")
+        return list(self._function.run(inputs, wide))

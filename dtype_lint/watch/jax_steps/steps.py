@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src.api import jit
 
+from dtype_lint.model.watching import Fault
 from dtype_lint.runtime.arrays import HALVES, dtype_name, is_float
 from dtype_lint.watch import diagnosis, stalls
 from dtype_lint.watch.blame import computes_non_finite
@@ -17,12 +18,20 @@ from dtype_lint.watch.diagnosis import Symptom
 from dtype_lint.watch.jax_steps.audits import Audits
 from dtype_lint.watch.jax_steps.peaks import Peaks
 from dtype_lint.watch.jax_steps.programs import Program
-from dtype_lint.watch.jax_steps.replay import Arguments, JaxReplay, Roles, on_host
+from dtype_lint.watch.jax_steps.replay import (
+    Arguments,
+    Compiled,
+    JaxprReplay,
+    JaxReplay,
+    Roles,
+    on_host,
+)
 from dtype_lint.watch.replays import is_bad, is_finite
 from dtype_lint.watch.session import Session
 from dtype_lint.watch.sites import script_line
+from dtype_lint.watch.triage import Triage
 
-_LONGEST_ORDINARY_STREAK = 32  # Halving at each, any loss scale has fallen below 1 by then.
+_HARMLESS_IN_A_ROW, _REFUSALS_IN_A_ROW = 8, 3
 _SMALLEST_FIRST_SCALE = 64
 _MOMENT = re.compile(r"\[\d+\]\.(mu|nu|trace)\b")  # In the state of an optax chain.
 
@@ -68,11 +77,11 @@ class Steps:
         self._first: list[Any] = []
         self._calls = self._count = 0
         self._scale: float | None = None
-        self._suspect: tuple[int, Arguments, float | None] | None = None
-        self._refused: tuple[int, Arguments, float | None] | None = None
         self._totals: list[float] | None = None
-        self._streak = 0
-        self._audits, self._peaks = Audits(session), Peaks()
+        self._unchecked: tuple[int, Symptom, Arguments] | None = None  # The script may drop it.
+        self._refusals = self._harmless = 0
+        self._triage, self._audits, self._peaks = Triage(session), Audits(session), Peaks()
+        self._compiled = Compiled(None)
 
     def check(self, args: Any, kwargs: Any, result: Any, key: Hashable, leaves: Any = None) -> None:
         session, results = self._session, leaves or jax.tree.leaves(result)
@@ -99,56 +108,82 @@ class Steps:
         session.log(loss, scale, skipped or refused, peak)
         if not session.judging:
             return
-        if refused and (loss is None or math.isfinite(loss)):
-            self._note_refusal(Arguments.of(args, kwargs), loss)
-            return
-        self._refused = None
         symptom = Symptom(loss, roles.dtype, skipped or refused, scale if skipped else None)
-        if not finite or skipped or self._suspect or not symptom.loss_is_finite:
-            self._judge(Arguments.of(args, kwargs), symptom, finite)
+        if self._unchecked:
+            self._check_last_update(
+                Arguments.of(args, kwargs), roles, finite and symptom.loss_is_finite
+            )
+        if not finite or symptom.skipped or not symptom.loss_is_finite:
+            if session.judging:
+                self._judge(Arguments.of(args, kwargs), symptom, finite)
+        else:
+            self._refusals = self._harmless = 0
+            self._triage.good_step(scale)
         session.note_loss(loss)
-        if not roles.dtype or not finite or skipped or not session.judging:
+        if not roles.dtype or not finite or skipped or refused or not session.judging:
             return
         if not roles.state and any(map(stalls.is_audit, (session.step, session.step - 1))):
             self._audits.compare(roles, Arguments.of(args, kwargs), results)
-        elif stalls.is_audit(session.step):
+        elif roles.state and stalls.is_audit(session.step):
             arguments = Arguments.of(args, kwargs)
-            self._audits.run(self.function, self.program, roles, arguments, result)
+            self._audits.run(self._replays(arguments), self.program, roles, arguments, result)
 
-    def _note_refusal(self, arguments: Arguments, loss: float | None) -> None:
-        """A few skips are ordinary. A long run of them is judged by its first."""
-        session, roles = self._session, self._roles
-        first, arguments, loss = self._refused = self._refused or (session.step, arguments, loss)
-        if roles is None or session.step - first != _LONGEST_ORDINARY_STREAK:
-            return
-        replay = JaxReplay(self.function, arguments, roles)
-        if computes_non_finite(replay):  # Otherwise its gradients are just zero.
-            symptom = Symptom(loss, roles.dtype, True, is_stuck=True)
-            if fault := diagnosis.non_finite(session, replay, symptom):
-                session.report(fault, first)
+    def _replays(self, arguments: Arguments) -> tuple[JaxReplay, JaxReplay]:
+        if self._compiled.jaxpr is not self.program.jaxpr:
+            self._compiled = Compiled(self.program.jaxpr)
+        roles = self._roles
+        return JaxprReplay(self._compiled, arguments, roles), JaxReplay(
+            self.function, arguments, roles
+        )
 
     def _judge(self, arguments: Arguments, symptom: Symptom, finite: bool) -> None:
         assert self._roles is not None
-        session, step = self._session, self._session.step
-        self._streak = 0 if finite else self._streak + 1
-        if self._suspect:
-            inputs = (each for each in arguments.arrays() if is_float(each) and each.ndim)
-            was_applied = not (finite and symptom.loss_is_finite) and any(map(is_bad, inputs))
-            if was_applied or self._streak > _LONGEST_ORDINARY_STREAK:
-                step, arguments, loss = self._suspect
-                symptom = Symptom(loss, symptom.dtype)
-            elif symptom.loss_is_finite and not finite:
+        if not finite:  # Whether the script uses these results shows in its next arguments.
+            self._unchecked = self._session.step, symptom, arguments
+            symptom = symptom._replace(skipped=True, by_script=not symptom.skipped)
+        elif not symptom.skipped:
+            self._harmless += 1
+            if self._harmless < _HARMLESS_IN_A_ROW:
                 return
-            self._suspect = None
-        elif not finite and symptom.loss_is_finite and not self._roles.state:
-            # These are gradients, which the script may yet check and refuse.
-            self._suspect = step, arguments, symptom.loss
-            return
-        if finite and symptom.loss_is_finite and not symptom.skipped:
-            return
-        replay = JaxReplay(self.function, arguments, self._roles)
-        if fault := diagnosis.non_finite(session, replay, symptom):
-            session.report(fault, step)
+            symptom = symptom._replace(is_harmless=True, may_be_a_metric=True)
+        elif self._roles.refuses and symptom.loss_is_finite:
+            self._refusals += 1
+            if self._refusals == _REFUSALS_IN_A_ROW and not self._has_non_finite(arguments):
+                self._roles = self._roles._replace(refuses=False)  # Its gradients are just zero.
+                self._triage.good_step()
+                return
+        self._bad_step(symptom, arguments, None)
+
+    def _has_non_finite(self, arguments: Arguments) -> bool:
+        try:
+            return computes_non_finite(self._replays(arguments)[0])
+        except Exception:
+            return True
+
+    def _check_last_update(self, arguments: Arguments, roles: Roles, is_fine: bool) -> None:
+        assert self._unchecked is not None
+        (step, symptom, earlier), self._unchecked = self._unchecked, None
+        places = [roles.state[index] for index in roles.judged if index in roles.state]
+        weights = [arguments.leaves[place] for place in places] or arguments.arrays()
+        if not is_fine and any(is_float(each) and each.ndim and is_bad(each) for each in weights):
+            self._bad_step(symptom._replace(skipped=False), earlier, step)
+
+    def _bad_step(self, symptom: Symptom, arguments: Arguments, step: int | None) -> None:
+        safe, whole = self._replays(arguments)
+
+        def live(symptom: Symptom) -> Fault | None:
+            if symptom.by_script:  # It is too early to say what the script does with it.
+                symptom = symptom._replace(skipped=symptom.loss_is_finite, by_script=False)
+            fault = diagnosis.non_finite(self._session, safe, symptom)
+            return fault if fault and fault.reproduced else None
+
+        self._triage.bad_step(symptom, whole, live, step)
+
+    def last_look(self) -> None:
+        """The last step's results are the run's own, whatever the script would have done."""
+        if self._unchecked and self._roles and self._roles.state:
+            step, symptom, arguments = self._unchecked
+            self._bad_step(symptom._replace(skipped=False), arguments, step)
 
     def _learn_roles(self, arguments: Arguments, result: Any, results: list[Any]) -> None:
         """State is what comes back as an argument, so it is known at the second call."""
@@ -171,7 +206,9 @@ class Steps:
             if results[index].shape in shapes and index not in self.program.forward
         ]
         if state:  # A mask that is passed along is no weight.
-            weights = [i for i in weights if self._suspect or is_finite(arguments.leaves[state[i]])]
+            weights = [
+                i for i in weights if self._unchecked or is_finite(arguments.leaves[state[i]])
+            ]
         line = self.program.line or script_line()
         refuses = self.program.is_guarded and scale is None and bool(state and weights)
         self._roles = Roles(loss, weights, state, scale, self.program.dtype, line, refuses)
@@ -180,6 +217,10 @@ class Steps:
         self._reads_in_place = all(_is_on_host(results[index]) for index in self._always)
         session = self._session
         session.device = jax.default_backend()
+        session.used_half |= self.program.dtype is not None
+        session.half_share = session.half_share or self.program.half_share
+        if self._calls == 2:
+            session.last_looks.append(self.last_look)
         if jax.process_count() > 1:
             session.rank, session.world = jax.process_index(), jax.process_count()
 
@@ -201,6 +242,7 @@ class Steps:
         paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(result)]
         small = [i for i in self._floats if i not in state and np.ndim(results[i]) <= 1]
         named = [i for i in small if "loss" in paths[i].lower() and "scale" not in paths[i]]
+        named.sort(key=lambda i: not re.search(r"\W(total_|train_)?loss\W*$", paths[i]))
         scalars = [i for i in small if not np.ndim(results[i])]
         forward = [i for i in scalars if i in self.program.forward]
         # Where the jaxpr does not say, as under `scan`, a loss is no entry of a large tree.

@@ -1,5 +1,6 @@
 """Keep the batch that a graph takes from an iterator, which a replay could not take again."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -74,6 +75,11 @@ class Feed:
         if not values:
             return None
         return tf.nest.pack_sequence_as(self._structure, values, expand_composites=True)
+
+    def kept(self) -> "Feed":
+        feed = copy.copy(self)
+        feed._kept = [tf.identity(each) for each in self._kept]
+        return feed
 
     def refilled(self, inputs: Any) -> Any:
         """Return the inputs, with a stream of that one batch in place of theirs."""

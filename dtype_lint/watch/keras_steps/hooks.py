@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import sys
 import threading
 import weakref
@@ -10,7 +11,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import iterator_ops, optional_ops
 from tensorflow.python.eager import backprop, def_function, record
+from tensorflow.python.ops import gen_math_ops
 
+from dtype_lint.runtime.arrays import HALVES
 from dtype_lint.watch import diagnosis
 from dtype_lint.watch.keras_steps.feeding import Feed, Hold
 from dtype_lint.watch.keras_steps.replay import KerasReplay, TapeBlock, written_line
@@ -41,6 +44,8 @@ class Hooks:
         self._wrap(backprop.GradientTape, "__enter__", self._enter_tape)
         self._wrap(iterator_ops.OwnedIterator, "_next_internal", self._take)
         self._wrap(optional_ops._OptionalImpl, "get_value", self._take)
+        self._wrap(gen_math_ops, "cast", self._cast)
+        session.patches.set(KerasReplay, "half_type", None)
 
     def hook_keras(self, keras: Any) -> None:
         scaler = keras.mixed_precision.LossScaleOptimizer
@@ -57,6 +62,7 @@ class Hooks:
         for owner, name in scalings:
             self._wrap(_definer(owner, name), name, self._scale_loss)
         self._wrap(keras.layers.Layer, "__init__", self._new_layer)
+        self._wrap(_definer(keras.Model, "evaluate"), "evaluate", self._evaluate)
         if self._session.settings.peaks:
             self._wrap(keras.layers.Layer, "__call__", self._call_layer)
 
@@ -86,8 +92,7 @@ class Hooks:
             with self._guard:
                 if self._session.judging and NAMES_HALF.search(str(error)):
                     replay = KerasReplay.of_call(function, inputs, feed, None)
-                    if fault := diagnosis.raised(self._session, replay, error):
-                        self._session.note_exception(error, fault)
+                    diagnosis.suspect_exception(self._session, error, lambda: replay)
             raise
         finally:
             self._call = None
@@ -97,6 +102,24 @@ class Hooks:
             if updating := self._updating.get(function):
                 for steps in updating:
                     steps.check(KerasReplay.of_call(function, inputs, feed, steps), updating)
+        return result
+
+    def _cast(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if result.dtype.name in HALVES:
+            KerasReplay.half_type = result.dtype.name
+        return result
+
+    def _evaluate(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        with self._guard:
+            loss = (
+                result.get("loss")
+                if isinstance(result, dict)
+                else next(iter(tf.nest.flatten(result)), None)
+            )
+            if self._session.steps and isinstance(loss, float) and not math.isfinite(loss):
+                self._session.blind = "the loss is not finite in evaluation, which is not compared"
         return result
 
     def _take(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -154,8 +177,9 @@ class Hooks:
         with self._guard:
             steps = self._steps_of(optimizer, pairs)
             if steps is not None:
+                steps.was_loss_scaled = self._was_scaled
                 steps.before_update(pairs, self._loss, self._peaks, self._line)
-                steps.was_loss_scaled, self._loss, self._peaks = self._was_scaled, None, []
+                self._loss, self._peaks = None, []
         self._in_update = True
         try:
             result = original(optimizer, *args, **kwargs)
@@ -165,7 +189,7 @@ class Hooks:
             if steps is not None:
                 steps.after_update()
                 if tf.executing_eagerly():
-                    steps.check(KerasReplay.of_block(block, steps), [steps])
+                    steps.check(KerasReplay(block, steps), [steps])
                 else:
                     self._traced.append(steps)
         return result

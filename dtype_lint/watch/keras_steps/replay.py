@@ -1,15 +1,17 @@
 """Run a Keras step again, eagerly, up to its gradients."""
 
 import ast
+import copy
 import itertools
 import linecache
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_math_ops, gen_random_ops, gen_stateless_random_ops_v2
@@ -22,10 +24,11 @@ from dtype_lint.runtime.places import is_framework_path
 from dtype_lint.runtime.recording import OpSite, Recorder
 from dtype_lint.watch.keras_steps.feeding import Feed
 from dtype_lint.watch.patches import Patches
-from dtype_lint.watch.replays import CannotReplay, Outcome, is_bad, is_finite, unnoticed
+from dtype_lint.watch.replays import CannotReplay, Outcome, fits_on_host, is_bad, is_finite
+from dtype_lint.watch.shielding import unnoticed
 from dtype_lint.watch.sites import is_library_path, model_line
 
-_layer_lines: dict[int, SourceLine] = {}
+_layers: dict[int, tuple[weakref.ref[Any], SourceLine | None]] = {}  # With the line that made each.
 
 
 class ReachedGradients(BaseException):
@@ -61,16 +64,44 @@ class TapeBlock:
             frame = frame.f_back
         self._last_line = self._last_line if frame is None else frame.f_lineno
 
-    def run(self, names: dict[str, Any]) -> None:
+    def kept(self) -> "TapeBlock":
+        block = copy.copy(self)
+        block._globals = dict(self._globals)
+        return block
+
+    def inputs(self) -> Any:
+        return ()  # Its names also hold the results of earlier steps.
+
+    def run(self) -> None:
         tree = ast.parse("".join(linecache.getlines(self._path, self._globals)))
         for node in ast.walk(tree):
             for body in (getattr(node, "body", None), getattr(node, "orelse", None)):
                 statements = body if isinstance(body, list) else []
                 if any(isinstance(s, ast.With) and s.lineno == self._line for s in statements):
                     kept = [s for s in statements if self._line <= s.lineno <= self._last_line]
-                    exec(compile(ast.Module(kept, []), self._path, "exec"), self._globals | names)
+                    code = compile(ast.Module(kept, []), self._path, "exec")
+                    exec(code, self._globals | self.names)
                     return
         raise CannotReplay("the source of its gradient tape was not found")
+
+
+class _Call(NamedTuple):
+    function: Any
+    arguments: Any
+    feed: Feed
+
+    def kept(self) -> "_Call":
+        def own(value: Any) -> Any:
+            return value.copy() if isinstance(value, np.ndarray) else value
+
+        return _Call(self.function, tf.nest.map_structure(own, self.arguments), self.feed.kept())
+
+    def inputs(self) -> Any:
+        return self.arguments, self.feed.batch()
+
+    def run(self) -> None:
+        args, kwargs = self.feed.refilled(self.arguments)
+        self.function(*args, **kwargs)
 
 
 class _LayerRecorder(Recorder):
@@ -81,7 +112,7 @@ class _LayerRecorder(Recorder):
         frame: FrameType | None = sys._getframe()
         while frame is not None and is_framework_path(frame.f_code.co_filename):
             is_call = frame.f_code.co_name == "call"
-            if is_call and (line := _layer_lines.get(id(frame.f_locals.get("self")))):
+            if is_call and (line := _layers.get(id(frame.f_locals.get("self")), (0, None))[1]):
                 return site._replace(frames=(line, *site.frames))
             frame = frame.f_back
         return site
@@ -92,8 +123,9 @@ class KerasReplay:
     running: "KerasReplay | None" = None
     half_type: ClassVar[str | None] = None  # That of the layers made so far.
 
-    def __init__(self, step: Callable[[], object], inputs: Callable[[], Any], steps: Any) -> None:
-        self._step, self._inputs, self._steps = step, inputs, steps
+    def __init__(self, source: "_Call | TapeBlock | None", steps: Any) -> None:
+        self._source, self._steps = source, steps
+        self._obstacle = "its gradient tape was not seen" if source is None else ""
         self.line: SourceLine | None = steps and steps.line
         self.earlier: list[tuple[Any, Any]] = []  # Weights, with their values before the update.
         self._scale = 1.0
@@ -104,34 +136,34 @@ class KerasReplay:
 
     @staticmethod
     def of_call(function: Any, inputs: Any, feed: Feed, steps: Any) -> "KerasReplay":
-        def step() -> None:
-            args, kwargs = feed.refilled(inputs)
-            function(*args, **kwargs)
-
-        return KerasReplay(step, lambda: (inputs, feed.batch()), steps)
-
-    @staticmethod
-    def of_block(block: TapeBlock | None, steps: Any) -> "KerasReplay":
-        def step() -> None:
-            if block is None:
-                raise CannotReplay("its gradient tape was not seen")
-            block.run(block.names)
-
-        return KerasReplay(step, tuple, steps)
+        return KerasReplay(_Call(function, inputs, feed), steps)
 
     @staticmethod
     def note_layer(layer: Any) -> None:
         if (dtype := dtype_name(layer.compute_dtype)) in HALVES:
             KerasReplay.half_type = dtype
-        if (line := model_line()) is not None and id(layer) not in _layer_lines:
-            _layer_lines[id(layer)] = line
-            weakref.finalize(layer, _layer_lines.pop, id(layer), None)
+        if id(layer) not in _layers:
+            _layers[id(layer)] = weakref.ref(layer), model_line()
+            weakref.finalize(layer, _layers.pop, id(layer), None)
+
+    def kept(self) -> "KerasReplay":
+        kept = KerasReplay(self._source and self._source.kept(), self._steps)
+        layers = [layer for each, _ in list(_layers.values()) if (layer := each()) is not None]
+        variables = [variable_of(each) for layer in layers for each in layer.variables]
+        sources = {id(each): (each, each) for each in (*variables, *self._steps.weights)}
+        sources |= {id(variable): (variable, old) for variable, old in self.earlier}
+        pairs = [pair for pair in sources.values() if isinstance(pair[0], tf.Variable)]
+        if fits_on_host(sum((v.shape.num_elements() or 0) * v.dtype.size for v, _ in pairs)):
+            kept.earlier = [(variable, np.array(old.numpy())) for variable, old in pairs]
+        else:
+            kept._obstacle = "a copy of its weights would not be safe in memory"
+        return kept
 
     def recorder(self, reference: Recorder | None) -> Recorder:
         return _LayerRecorder(reference)
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
-        bad = filter(is_bad, float_leaves(self._inputs()))
+        bad = filter(is_bad, float_leaves(self._source and self._source.inputs()))
         return next(((dtype_name(each.dtype), self.line) for each in bad), None)
 
     def gradient(self, original: Any, tape: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
@@ -147,12 +179,18 @@ class KerasReplay:
         return gradients
 
     def run(self, *, wide: bool = False, scale: float = 1.0) -> Outcome:
+        if self._obstacle:
+            raise CannotReplay(self._obstacle)
         if self._seeds is None:  # The step has drawn its random numbers, so wind the seeds back.
             self._seeds = []
             with suppress(Exception), self._sandbox(False) as changed:
+                before = {id(variable): old for variable, old in self.earlier}
                 self._gradients_of_step()
-                seeds = (pair for pair in changed.values() if "seed" in pair[0].name)
-                self._seeds = [(seed, 2 * old.numpy() - seed.numpy()) for seed, old in seeds]
+                self._seeds = [
+                    (seed, 2 * np.asarray(before.get(id(seed), old)) - seed.numpy())
+                    for seed, old in changed.values()
+                    if "seed" in seed.name
+                ]
             self._draws.clear()
         self._scale = scale
         with self._sandbox(wide):
@@ -162,8 +200,9 @@ class KerasReplay:
         return Outcome(losses, gradients, all(map(is_finite, gradients)), self._half, scale)
 
     def _gradients_of_step(self) -> list[Any]:
+        assert self._source is not None
         try:
-            self._step()
+            self._source.run()
         except ReachedGradients as reached:
             return reached.gradients
         if self._steps is not None:

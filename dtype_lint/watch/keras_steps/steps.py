@@ -2,25 +2,24 @@
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from dtype_lint.model.halves import half_share
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.model.watching import Fault
-from dtype_lint.runtime.arrays import HALVES, dtype_name
-from dtype_lint.watch import diagnosis, stalls
+from dtype_lint.runtime.arrays import HALVES
+from dtype_lint.watch import stalls
 from dtype_lint.watch.diagnosis import Symptom
+from dtype_lint.watch.keras_steps.audits import MIXED, Audits
 from dtype_lint.watch.keras_steps.feeding import Hold, own_variable
 from dtype_lint.watch.keras_steps.replay import KerasReplay, variable_of, written_line
-from dtype_lint.watch.keras_steps.scaling import never_scaled
-from dtype_lint.watch.replays import sampled
 from dtype_lint.watch.session import Session
-
-_MIXED = 'Use a "mixed_" policy, which keeps the variables in float32.'
-_USE_A_SCALER = "Wrap the optimizer in `LossScaleOptimizer`, and scale the loss with it."
+from dtype_lint.watch.stopping import Stopped
+from dtype_lint.watch.triage import Triage
 
 
 class Status(NamedTuple):
@@ -48,15 +47,14 @@ def _total(tensors: Sequence[Any]) -> Any:
 class Steps:
     def __init__(self, session: Session, optimizer: Any, hold: Hold) -> None:
         self._session, self._optimizer, self._hold = session, weakref.ref(optimizer), hold
-        self._strikes = stalls.Strikes(session)
+        self._triage, self._audits = Triage(session), Audits(session)
         self._status = own_variable(lambda: tf.zeros(len(Status._fields)))
         self._backups: dict[int, tuple[Any, Any]] = {}
         self._parts: list[Any] = []
         self._layers: list[str] = []
         self.weights: list[Any] = []
-        self._updates = self._streak = 0
-        self._has_loss = self._has_applied = self.was_loss_scaled = False
-        self._rates = (0.0, 0.0)
+        self._updates = 0
+        self._has_loss = self.was_loss_scaled = False
         self.line: SourceLine | None = None
         self._update_line: SourceLine | None = None
         self.is_scaled = hasattr(optimizer, "inner_optimizer") and hasattr(
@@ -81,6 +79,12 @@ class Steps:
             tf.cast(tf.argmax(values), tf.float32) if peaks else 0.0,
         ]
         at_risk = [w for w in self.weights if not self.is_scaled or w.dtype.name in HALVES]
+        if halves := [each.dtype.name for each in self.weights if each.dtype.name in HALVES]:
+            KerasReplay.half_type = halves[0]
+        if KerasReplay.half_type and (at_risk or not self.was_loss_scaled):
+            self._audits.take_samples(pairs)
+        if not tf.executing_eagerly():
+            self._session.half_share = self._session.half_share or half_share(_work_in_graph())
         for weight in (each for each in at_risk if id(each) not in self._backups):
             self._backups[id(weight)] = weight, own_variable(partial(tf.identity, weight))
         if backups := [self._backups[id(each)] for each in at_risk]:
@@ -121,81 +125,50 @@ class Steps:
         session.log(loss, scale, skipped, peak)
         if not session.judging:
             return
-        self._streak = self._streak + 1 if skipped else 0
-        symptom = Symptom(loss, KerasReplay.half_type, skipped, scale)
-        if not symptom.loss_is_finite or (not finite and self._deserves_replay(scale)):
-            self._judge(replay, together, symptom)
-        elif finite and not math.isfinite(status.weights):
-            self._restore(together)
-            epsilon = getattr(self._inner(), "epsilon", None)
-            session.report(
-                stalls.spoilt_by_update("float16", self._update_line, epsilon, None, _MIXED)
-            )
-        session.note_loss(loss)
-        if finite and session.judging:
-            self._has_applied = True
-            if stalls.is_audit(session.step) and not session.history.has_learned():
-                self._audit(replay, together)
-
-    def _deserves_replay(self, scale: float | None) -> bool:
-        """An eager replay is slow, and the skips with which a run begins are ordinary."""
-        return scale is None or scale <= 1 or (self._streak == 1 and self._has_applied)
-
-    def _judge(self, replay: KerasReplay, together: Sequence["Steps"], symptom: Symptom) -> None:
-        session = self._session
+        session.used_half |= KerasReplay.half_type is not None
         replay.earlier = [pair for each in together for pair in each._backups.values()]
-        if fault := diagnosis.non_finite(session, replay, symptom):
-            self._restore(together)
-            began = self._streak - 1 if symptom.loss_is_finite and self._streak else 0
-            session.report(fault, session.step - (0 if self._has_applied else began))
-
-    def _restore(self, together: Sequence["Steps"]) -> None:
-        """The update ran in the same graph, so the run is stopped with it undone."""
-        for steps in () if self._session.settings.keep_going else together:
-            for weight, backup in steps._backups.values():
-                weight.assign(backup)
-
-    def _inner(self) -> Any:
-        return getattr(self._optimizer(), "inner_optimizer", self._optimizer())
-
-    def _audit(self, replay: KerasReplay, together: Sequence["Steps"]) -> None:
-        optimizer = self._optimizer()
-        if hasattr(optimizer, "dynamic_scale") and self._has_loss and not self.was_loss_scaled:
-            self._strikes.note("scaling", never_scaled(self._session, replay, optimizer))
-        if not self._backups or KerasReplay.half_type is None:
-            return
-        pairs = [(w, b) for w, b in self._backups.values() if w.shape.num_elements()]
-        still = [
-            (sampled(w.numpy()) == sampled(b.numpy()), w.shape.num_elements()) for w, b in pairs
-        ]
-        share = stalls.weighted_mean((float(each.mean()), size) for each, size in still)
-        fault = None
-        replay.earlier = [pair for each in together for pair in each._backups.values()]
-        halves = [w.dtype for w, _ in pairs if w.dtype.name in HALVES]
-        if halves and share > stalls.LOST_UPDATES and self._rate_is_typical():
-            fault = self._rounded_away(replay, dtype_name(halves[0]), still)
-        elif not halves and KerasReplay.half_type == "float16" and share > stalls.LOST_GRADIENTS:
-            fault = stalls.underflow(self._session, replay, None, _USE_A_SCALER)
-        self._strikes.note("updates", fault)
-
-    def _rate_is_typical(self) -> bool:
-        """Updates are meant to be tiny during a warm-up, and at the end of a decay."""
-        rate = self._inner().learning_rate
-        rate = float(rate(self._inner().iterations) if callable(rate) else rate)
-        last, highest = self._rates if self._rates[1] else (rate, rate)
-        self._rates = rate, max(rate, highest)
-        return highest / 2 <= rate <= last
-
-    def _rounded_away(self, replay: KerasReplay, dtype: str, still: Any) -> Fault | None:
-        """A weight with no gradient, such as a rare word's, is meant to stay still."""
         try:
-            gradients = stalls.Gradients.of(replay.run()).samples
-            parts = [(g != 0, lost, n) for g, (lost, n) in zip(gradients, still, strict=True)]
-            lost = stalls.lost_share(parts)
-        except Exception as error:
-            self._session.warn("rounding", f"most {dtype} weights stay still ({error})")
-            return None
-        return stalls.rounded_away(lost, dtype, self._update_line, _MIXED)
+            self._judge(Symptom(loss, KerasReplay.half_type, skipped, scale), status, replay)
+        except Stopped:  # The update ran in the same graph, so the run is stopped with it undone.
+            for weight, backup in replay.earlier:
+                weight.assign(backup)
+            raise
+        self._audits.plan(count)
+
+    def _judge(self, symptom: Symptom, status: Status, replay: KerasReplay) -> None:
+        session, optimizer = self._session, self._optimizer()
+        inner = getattr(optimizer, "inner_optimizer", optimizer)
+        is_finite = math.isfinite(status.gradient)
+        if not (is_finite and symptom.loss_is_finite):
+            self._triage.bad_step(symptom._replace(is_harmless=is_finite), replay)
+        elif not math.isfinite(status.weights):
+            epsilon, line = getattr(inner, "epsilon", None), self._update_line
+            session.report(
+                "weights", stalls.spoilt_by_update("float16", line, epsilon, None, MIXED)
+            )
+        else:
+            self._triage.good_step(symptom.scale)
+        session.note_loss(symptom.loss)
+        if not (is_finite and session.judging and self._audits.is_due):
+            return
+        if hasattr(optimizer, "dynamic_scale") and self._has_loss and not self.was_loss_scaled:
+            self._audits.check_scaling(optimizer, status.loss, replay)
+        pairs = [self._backups[id(each)] for each in self.weights if id(each) in self._backups]
+        self._audits.check_updates(pairs, inner, self._update_line, replay)
+
+
+def _work_in_graph() -> Counter[str]:
+    """A size that is not known yet, as that of the batch, is the same in each product."""
+    work = Counter[str]()
+    for op in tf.compat.v1.get_default_graph().get_operations():
+        if "MatMul" in op.type or op.type in ("Einsum", "Conv2D", "Conv3D"):
+            first, second, result = (each.shape for each in (*op.inputs[:2], op.outputs[0]))
+            if first.rank and second.rank and result.rank:
+                summed = second[:-1] if op.type.startswith("Conv") else first[-1:]
+                is_flipped = any(op.node_def.attr[n].b for n in ("transpose_a", "adj_x"))
+                sizes = (*result, *(first[-2:-1] if is_flipped else summed))
+                work[op.outputs[0].dtype.name] += math.prod(each or 1 for each in sizes)
+    return work
 
 
 def _is_reachable(tensor: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -13,8 +14,9 @@ import torch
 
 from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.failures import CannotRun
-from dtype_lint.watch.pytorch import sharding, tables
+from dtype_lint.watch.pytorch import sharding
 from dtype_lint.watch.pytorch.sandbox import computes, wrapped_module
+from dtype_lint.watch.pytorch.snapshots import Snapshot
 
 NARROWED = "narrowed "  # Begins the key of a half-precision tensor that is saved in float32.
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "Size": torch.Size}
@@ -25,10 +27,14 @@ _LEFT_OUT = (
 )
 
 
+class Text(str):
+    """A string of the user's, as opposed to the name of some code. It may be a secret."""
+
+
 class Encoder:
-    def __init__(self, whole: Mapping[int, Any], special: Callable[[Any], Any]) -> None:
+    def __init__(self, snapshot: Snapshot, special: Callable[[Any], Any]) -> None:
         """`special` encodes the caller's own kinds, and returns None for the rest."""
-        self._whole, self._special = whole, special
+        self._snapshot, self._special = snapshot, special
         self._seen: dict[int, tuple[Any, int]] = {}
         self.tensors: dict[str, Any] = {}
         self.objects: list[Any] = []
@@ -36,8 +42,10 @@ class Encoder:
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int, float, str):
+        if value is None or kind in (bool, int, float):
             return value
+        if kind is str:
+            return Text(value)
         if (special := self._special(value)) is not None:
             return special
         if isinstance(value, torch.Tensor):
@@ -59,7 +67,7 @@ class Encoder:
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return ["record", name_of(kind), *map(self.encode, value)]
         if kind in (dict, OrderedDict):
-            return ["dict", *([self.encode(k), self.encode(v)] for k, v in value.items())]
+            return ["dict", *([self._key(k), self.encode(v)] for k, v in value.items())]
         if kind is functools.partial:
             return ["partial", *map(self.encode, (value.func, value.args, value.keywords))]
         if kind is MethodType:
@@ -69,6 +77,12 @@ class Encoder:
         if isinstance(value, torch.nn.Module) and (inner := wrapped_module(value)) is not None:
             return self._with_cast(value, lambda: self.encode(inner))
         return self._once(value, self._object)
+
+    def _key(self, key: Any) -> Any:
+        is_name = isinstance(key, str) and re.fullmatch(
+            r"[A-Za-z_][\w.]{0,23}|[a-z_.]+|\d{1,4}", key
+        )
+        return key if is_name else self.encode(key)
 
     def _once(self, value: Any, describe: Callable[[Any], Any]) -> Any:
         if id(value) not in self._seen:
@@ -88,11 +102,11 @@ class Encoder:
 
     def _tensor(self, tensor: Any) -> Any:
         key, is_weight = str(len(self.tensors)), isinstance(tensor, torch.nn.Parameter)
-        values = self._whole.get(id(tensor), tensor).detach()
+        values = self._snapshot.value(tensor)
         if type(values) is not torch.Tensor:
             raise CannotRun(f"it has a tensor of the class {type(values).__name__}")
         values = values.to(self._cast) if self._cast and tensor.is_floating_point() else values
-        if (original := tables.original_of(tensor)) is not None:
+        if (original := self._snapshot.original(tensor)) is not None:
             key, values = NARROWED + key, original
         is_slice = values.untyped_storage().nbytes() > values.numel() * values.element_size()
         self.tensors[key] = values.clone() if is_slice else values  # Not the whole data set.
@@ -104,11 +118,11 @@ class Encoder:
             return None
         if is_module and sharding.is_sharded(value):
             kind = kind.__bases__[-1]
-        state = dict(vars(value))
+        state = dict(self._snapshot.attributes(value))
         if is_module:
             for name, hooks in state.items():
                 if "_hooks" in name and isinstance(hooks, dict):
-                    state[name] = {key: each for key, each in hooks.items() if computes(each)}
+                    state[name] = {key: each for key, each in hooks.items() if _can_save(each)}
             for name in ("_compiled_call_impl", "_original_forward", "_modules_state"):
                 state.pop(name, None)
             if "_original_forward" in vars(value):  # accelerate's autocast, which the step notes.
@@ -118,11 +132,27 @@ class Encoder:
         def describe() -> Any:
             return {
                 "class": name_of(kind),
-                "state": self.encode(state),
+                "state": [
+                    "dict",
+                    *([name, self._state(kind, name, v)] for name, v in state.items()),
+                ],
                 "items": self.encode(items),
             }
 
         return self._with_cast(value, describe) if is_module else describe()
+
+    def _state(self, kind: type, name: str, value: Any) -> Any:
+        if name in ("_modules", "_parameters", "_buffers") and isinstance(value, dict):
+            return ["dict", *([key, self.encode(each)] for key, each in value.items())]
+        is_own_setting = kind.__module__.startswith("torch.nn.") and name in getattr(
+            kind, "__constants__", ()
+        )
+        return value if type(value) is str and is_own_setting else self.encode(value)
+
+
+def _can_save(hook: Any) -> bool:
+    """One with no name is left out. If the step needs it, the step is then not saved."""
+    return computes(hook) and "<" not in getattr(hook, "__qualname__", "")
 
 
 def _is_routine(value: Any) -> bool:

@@ -5,6 +5,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,16 +15,17 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from dtype_lint.watch.pytorch import sharding, tables
+from dtype_lint.runtime.twins.torch_twins import HALVES
+from dtype_lint.watch.pytorch import graphs, sharding, tables
 from dtype_lint.watch.pytorch.replay import Pass, ReachedBackward, TorchReplay
-from dtype_lint.watch.pytorch.sandbox import HALVES
 from dtype_lint.watch.pytorch.scaling import Clip
 from dtype_lint.watch.pytorch.steps import Steps
-from dtype_lint.watch.pytorch.tape import Call, Result
+from dtype_lint.watch.pytorch.tape import Call, Result, is_capturing, is_followed
 from dtype_lint.watch.replays import CannotReplay
 from dtype_lint.watch.session import Session
 from dtype_lint.watch.sites import script_line
 
+_UNTRACED = nullcontext()
 _CLIPS = {"clip_grad_norm_": "max_norm", "clip_grad_value_": "clip_value"}
 
 
@@ -105,10 +107,11 @@ class Hooks:
         def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return call_module(module, *args, **kwargs)
-            if not steps.inside:
-                return outermost(module, functools.partial(call_module, module), args, kwargs)
             if TorchReplay.running:
                 TorchReplay.running.adopt(module)
+                return call_module(module, *args, **kwargs)
+            if not steps.inside:
+                return outermost(module, functools.partial(call_module, module), args, kwargs)
             result = call_module(module, *args, **kwargs)
             if steps.peaks.wanted:
                 steps.peaks.measure(module, args, result)
@@ -128,6 +131,7 @@ class Hooks:
         @functools.wraps(compile_)
         def compile_watched(model: Any = None, *options: Any, **named: Any) -> Any:
             compiled = compile_(model, *options, **named)
+            steps.is_compiled = True
             if model is None or isinstance(compiled, torch.nn.Module | type):
                 return compiled
 
@@ -153,19 +157,26 @@ class Hooks:
         is_module = isinstance(function, torch.nn.Module)
         if is_module and sharding.is_sharded(function):
             steps.note_sharded(function)
-        is_ours = self._session.active and threading.get_ident() == tape.thread
+        is_ours = threading.get_ident() == tape.thread and is_followed(self._session)
         if not is_ours or _is_transformed() or (is_module and _is_redirected(function)):
             return run(*args, **kwargs)
         tape.pause()
-        call = None
+        call = evaluated = None
         with self._guard:
-            if tape.refused and is_module:
-                steps.before_forward()
+            if is_module:
+                steps.aftermath.note_root(function)
+                steps.is_compiled |= _is_compiled(function)
+                if tape.refused or torch.is_grad_enabled():
+                    steps.before_forward()
             if tape.admits_module_call():
                 call = tape.begin(function, args, kwargs)
+            if is_module and self._is_evaluation(function):
+                evaluated = call or tape.begin(function, args, kwargs)
+        twins = None if call is None or steps.is_compiled else tape.twins
         steps.inside, self._call = True, call
         try:
-            result = run(*args, **kwargs)
+            with twins.running() if twins else _UNTRACED:
+                result = run(*args, **kwargs)
         except Exception as error:
             if call is not None:
                 steps.raised(call, error)
@@ -175,11 +186,19 @@ class Hooks:
         with self._guard:
             if is_module and steps.peaks.wanted:
                 steps.peaks.measure(function, args, result, outermost=True)
+            if evaluated is not None:
+                steps.aftermath.note_output(evaluated, result)
             if call is not None:
                 tape.end(call, result)
             if call is not None or tape.awaits_backward:
                 tape.listen()
         return result
+
+    def _is_evaluation(self, module: Any) -> bool:
+        """A metric is a module too, and may rightly be NaN. It has no weights."""
+        if torch.is_grad_enabled() or not (self._session.steps and self._session.judging):
+            return False
+        return self._steps.aftermath.wants_outputs and next(module.parameters(), None) is not None
 
     def _tensor_backward(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._tape.pause()
@@ -192,44 +211,63 @@ class Hooks:
         if TorchReplay.running and TorchReplay.running.stops_at_backward:
             TorchReplay.running.stops_at_backward = False
             raise ReachedBackward(_first(tensors))
-        if self._in_backward or TorchReplay.running or not self._session.active:
+        if self._in_backward or not is_followed(self._session):
             return original(tensors, grad_tensors, *args, **kwargs)
         tape.pause()
         tape.thread = threading.get_ident()
-        taped, weights = None, None
+        taped, leaves = None, []
+        tracing: Any = _UNTRACED
         with self._guard:
             if isinstance(loss := _first(tensors), torch.Tensor):
                 taped = self._pass(loss, _first(grad_tensors))
-                weights = steps.note_backward(taped, loss)
+                steps.note_backward(taped, loss)
+                leaves = graphs.leaves_of(loss) if steps.live or not steps.has_optimizer else []
+                if steps.live and not steps.is_compiled and not steps.inside:
+                    tracing = steps.live.backward(steps.weights(leaves))
         was_inside, steps.inside, self._in_backward = steps.inside, True, True
         try:
-            result = original(tensors, grad_tensors, *args, **kwargs)
+            with tracing:
+                result = original(tensors, grad_tensors, *args, **kwargs)
         except Exception as error:
             if taped is not None:
                 steps.raised(taped, error)
             raise
         finally:
             steps.inside, self._in_backward = was_inside, False
-        if weights:
-            steps.without_optimizer(weights)
+        if leaves:
+            steps.after_backward(leaves)
         return result
 
     def _grad(self, original: Any, /, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Asking for the weights' gradients, as values, is a backward pass too."""
         steps, tape, loss = self._steps, self._tape, _first(outputs)
-        is_weight = isinstance(_first(inputs), torch.nn.Parameter)
-        is_final = not args and not kwargs.get("create_graph") and "grad_outputs" not in kwargs
-        if is_weight and is_final and steps.has_optimizer and not steps.inside and tape.pause():
+        is_ours = steps.has_optimizer and not steps.inside and is_followed(self._session)
+        if is_ours and isinstance(loss, torch.Tensor):
+            is_weight = isinstance(_first(inputs), torch.nn.Parameter)
+            is_final = not args and not kwargs.get("create_graph") and "grad_outputs" not in kwargs
             with self._guard:
-                if isinstance(loss, torch.Tensor):
+                if torch._C._are_functorch_transforms_active() and not loss.ndim:
+                    self._note_functional(loss)
+                elif is_weight and is_final and tape.pause():
                     steps.note_backward(self._pass(loss, None), loss)
         return original(outputs, inputs, *args, **kwargs)
+
+    def _note_functional(self, loss: Any) -> None:
+        was_listening, functorch, plain = self._tape.pause(), torch._C._functorch, loss
+        while functorch.is_functorch_wrapped_tensor(plain):
+            plain = functorch.get_unwrapped(plain)
+        with torch._C._DisableFuncTorch():
+            self._steps.note_backward(
+                Pass(plain.detach(), None, script_line(), is_functional=True), loss
+            )
+        if was_listening:
+            self._tape.listen()
 
     def _pass(self, loss: Any, seed: Any) -> Pass:
         enclosing, self._call = self._call, None
         result = Result(enclosing, 0) if enclosing else self._tape.result_of(loss)
-        value = self._steps.scaling.unscaled(loss)
-        return Pass(value, result, script_line(), seed, self._tape.held_bytes, bool(enclosing))
+        value, held = self._steps.scaling.unscaled(loss), self._tape.held_bytes
+        return Pass(value, result, script_line(), seed, held, enclosed=bool(enclosing))
 
     def _new_optimizer(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         self._steps.optimizers_made += 1
@@ -238,7 +276,7 @@ class Hooks:
     def _clear(self, original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         was_listening = self._tape.pause()
         with self._guard:
-            if self._session.active and not TorchReplay.running:
+            if is_followed(self._session):
                 self._steps.before_clearing(_weights_of(owner))
         try:
             return original(owner, *args, **kwargs)
@@ -249,7 +287,7 @@ class Hooks:
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if TorchReplay.running:
             raise CannotReplay("it updates weights before its backward pass")
-        if _is_running(self._open_update):
+        if _is_running(self._open_update) or is_capturing():
             return None
         self._open_update = _step_frame()
         self._tape.pause()
@@ -315,7 +353,7 @@ class Hooks:
         self, original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
     ) -> Any:
         scaling = self._steps.scaling
-        if not scaler.is_enabled() or scaling.stepping is not None:
+        if not scaler.is_enabled() or scaling.stepping is not None or is_capturing():
             return original(scaler, optimizer, *args, **kwargs)
         self._tape.pause()
         scaling.stepping, checks = scaler, self._steps.checks
@@ -330,7 +368,7 @@ class Hooks:
 
     def _clip(self, original: Any, /, parameters: Any, *args: Any, **kwargs: Any) -> Any:
         self._tape.pause()
-        if not self._steps.scaling.gradients_are_scaled:
+        if not self._steps.scaling.gradients_are_scaled or is_capturing():
             return original(parameters, *args, **kwargs)
         weights = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         norm = original(weights, *args, **kwargs)
@@ -369,6 +407,10 @@ def _first(tensors: Any) -> Any:
 def _is_transformed() -> bool:
     """Under vmap, `grad` or the tracer, tensors mean nothing once the transform returns."""
     return bool(torch._C._are_functorch_transforms_active() or torch._C._get_tracing_state())
+
+
+def _is_compiled(module: Any) -> bool:
+    return "_orig_mod" in module._modules or vars(module).get("_compiled_call_impl") is not None
 
 
 def _is_redirected(module: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from dtype_lint.model.verdicts import LARGEST
+from dtype_lint.runtime.twins.torch_twins import HALVES
 from dtype_lint.watch.pytorch.nests import tensors_in
-from dtype_lint.watch.pytorch.sandbox import HALVES
 from dtype_lint.watch.session import Session
 
 _MOST_LAYERS, _MOST_RESULTS = 10_000, 3

@@ -1,5 +1,6 @@
 """Run taped calls again, forward and backward."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,11 +14,14 @@ from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.recording import Recorder
 from dtype_lint.watch.patches import Patches
 from dtype_lint.watch.pytorch import tape
+from dtype_lint.watch.pytorch.graphs import leaves_of
 from dtype_lint.watch.pytorch.nests import replaced, tensors_in
-from dtype_lint.watch.pytorch.sandbox import Ops, StandIns
+from dtype_lint.watch.pytorch.sandbox import Draws, Ops, StandIns, attention_in_any_dtype
 from dtype_lint.watch.pytorch.sharding import local
+from dtype_lint.watch.pytorch.snapshots import Snapshot
 from dtype_lint.watch.pytorch.tape import Call, Input, Result
-from dtype_lint.watch.replays import CannotReplay, Outcome, is_bad, unnoticed
+from dtype_lint.watch.replays import CannotReplay, Outcome, is_bad
+from dtype_lint.watch.shielding import unnoticed
 from dtype_lint.watch.sites import call_from
 
 
@@ -29,6 +33,7 @@ class Pass(NamedTuple):
     line: SourceLine | None
     seed: Any = None  # The `gradient` argument.
     held_bytes: int = 0
+    is_functional: bool = False  # It was taken by `torch.func`, and cannot be replayed.
     enclosed: bool = False  # `result.call` calls `backward` itself, as a compiled step does.
 
     @staticmethod
@@ -83,25 +88,39 @@ class TorchReplay:
         self, passes: Sequence[Pass], weights: Sequence[Any], whole: Mapping[int, Any] | None
     ) -> None:
         """`whole` has the gathered copies of sharded weights, and is None if they do not fit."""
-        self.passes, self._weights, self.whole = passes, weights, whole
+        self.passes, self._weights, self.snapshot = passes, weights, Snapshot(whole)
         self.line = passes[-1].line if passes else None
+        self._obstacle = "the sharded model is too large to gather" if whole is None else ""
+        self._draws: Draws = {}
 
     def of(self, passes: Sequence[Pass]) -> "TorchReplay":
-        return TorchReplay(passes, self._weights, self.whole)
+        part = copy.copy(self)
+        part.passes, part._draws = passes, {}
+        return part
+
+    def kept(self, *, copies: bool = True) -> "TorchReplay":
+        kept = self.of(list(self.passes))
+        try:
+            if not (self._obstacle or self.snapshot.is_taken):
+                calls = [call for each in self.passes for call in each.calls()]
+                self.snapshot.take(calls, self._weights, copies=copies)
+        except CannotReplay as error:
+            kept._obstacle, kept.snapshot = str(error), Snapshot()
+        return kept
 
     def recorder(self, reference: Recorder | None) -> Recorder:
         return Recorder(reference)
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
         for call in (call for each in self.passes for call in each.calls()):
-            for tensor in (each.tensor for each in call.inputs):
+            for tensor in (self.snapshot.value(each.tensor) for each in call.inputs):
                 if tensor.is_floating_point() and is_bad(tensor):
                     return dtype_name(tensor.dtype), call.line
         return None
 
     def run(self, *, wide: bool = False, scale: float = 1.0) -> Outcome:
-        if self.whole is None:
-            raise CannotReplay("the sharded model is too large to gather")
+        if self._obstacle:
+            raise CannotReplay(self._obstacle)
         if not self.passes or any(each.result is None for each in self.passes):
             raise CannotReplay("the computation of its loss was not seen")
         with self._sandbox(wide) as (stand_ins, ops):
@@ -124,22 +143,22 @@ class TorchReplay:
             state = tape.random_state()
             undo.on_undo(lambda: tape.set_random_state(state))
             for weight in self._weights:  # One that is reached without its module has no stand-in.
-                if not self.whole and weight.is_leaf and (gradient := weight.grad) is not None:
-                    undo.on_undo(partial(setattr, weight, "grad", gradient))
+                if weight.is_leaf and not self.snapshot.is_sharded:
+                    undo.on_undo(partial(setattr, weight, "grad", weight.grad))
                     weight.grad = None
+            undo.wrap(torch.nn.functional, "scaled_dot_product_attention", attention_in_any_dtype)
             for device, _ in tape.autocast_state():
                 stack.enter_context(torch.autocast(device, enabled=False))
             if hasattr(torch.compiler, "set_stance") and "torch._dynamo" in sys.modules:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            stand_ins = StandIns(undo, wide, self.whole or {})
+            stand_ins = StandIns(undo, wide, self.snapshot)
             undo.set(TorchReplay, "running", stand_ins)
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            yield stand_ins, stack.enter_context(Ops(undo, wide))
+            yield stand_ins, stack.enter_context(Ops(undo, wide, self._draws))
 
     def _run_pass(self, taped: Pass, stand_ins: StandIns, wide: bool, scale: float) -> Any:
         def take(source: Input) -> Any:
-            is_weight = isinstance(source.tensor, torch.nn.Parameter)
-            if not is_weight and tape.version_of(source.tensor) != source.version:
+            if not self.snapshot.has(source):
                 raise CannotReplay("one of its inputs has been overwritten since")
             return stand_ins.tensor(source.tensor, source.requires_grad)
 
@@ -169,15 +188,3 @@ class TorchReplay:
                 options = {"inputs": own} if foreign and own else {}
                 call_from(taped.line, torch.autograd.backward, (scaled, seed), options)
         return loss.detach()
-
-
-def leaves_of(loss: Any) -> list[Any]:
-    """Return the tensors into which a backward pass from here would put a gradient."""
-    seen, waiting, found = set(), [loss.grad_fn], []
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            found += [node.variable] if hasattr(node, "variable") else []
-            waiting += [each for each, _ in node.next_functions]
-    return found

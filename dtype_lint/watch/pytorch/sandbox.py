@@ -1,7 +1,6 @@
 """Run the script's own modules again, and leave no trace of it."""
 
-import copy
-from collections.abc import Mapping
+import itertools
 from functools import partial
 from typing import Any
 
@@ -9,15 +8,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dtype_lint.runtime.arrays import dtype_name
+from dtype_lint.runtime.twins.torch_twins import HALVES, dropped_like, named_arguments, written_by
 from dtype_lint.watch.patches import Patches
-from dtype_lint.watch.pytorch import sharding, tables
+from dtype_lint.watch.pytorch import sharding
 from dtype_lint.watch.pytorch.nests import replaced, tensors_in
+from dtype_lint.watch.pytorch.snapshots import Snapshot, own_copy
 from dtype_lint.watch.replays import CannotReplay
 
-HALVES = (torch.float16, torch.bfloat16)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_HOOKS_THAT_COMPUTE = ("torch.nn.", "torch.ao.")  # Weight norm, pruning and the like.
-_PLAIN_CONTAINERS = (list, dict, set)
+# These move weights between ranks, or only report.
+_FOREIGN_HOOKS = ("torch.distributed", "deepspeed", "megatron", "wandb", "lightning", "pytorch_l")
+_MOST_WIDENED_FROZEN = 2**20
 
 
 def widened(tensor: Any) -> Any:
@@ -32,12 +33,16 @@ def wrapped_module(module: Any) -> Any:
     return next((module._modules[name] for name in names if name in module._modules), None)
 
 
+Draws = dict[tuple[int, Any], Any]  # By their order and operation.
+
+
 class Ops(TorchDispatchMode):  # type: ignore[misc]
     """Undo writes to what existed before, refuse to talk to other ranks, and widen if asked."""
 
-    def __init__(self, undo: Patches | None, wide: bool) -> None:
+    def __init__(self, undo: Patches | None, wide: bool, draws: Draws | None = None) -> None:
         super().__init__()
         self._undo, self._wide = undo, wide
+        self._draws, self._order = {} if draws is None else draws, itertools.count()
         self._own: set[int] = set()
         self.half: str | None = None
 
@@ -49,17 +54,40 @@ class Ops(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if "c10d" in op.namespace:
             raise CannotReplay("it communicates with other ranks")
-        schema = op._schema
+        makes_new = not op.is_view and not op._schema.is_mutable
         if self._undo is not None:
-            self._keep(self._undo, schema, args, kwargs)
-        if self._wide and not op.is_view and not schema.is_mutable:
+            self._keep(self._undo, op, args, kwargs)
+        if self._wide and makes_new:
             args, kwargs = replaced((args, kwargs), (torch.Tensor, torch.dtype), self._widen)
-        result = op(*args, **kwargs)
+        result = self._run(op, args, kwargs)
         for tensor in tensors_in(result):
             if tensor.dtype in HALVES:
                 self.half = self.half or dtype_name(tensor.dtype)
-            if not op.is_view and not schema.is_mutable:
+            if makes_new:
                 self._own.add(_storage(tensor))
+        return result
+
+    def _run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            result = op(*args, **kwargs)
+        except (RuntimeError, AssertionError, ValueError):
+            if not self._wide or op.namespace == "aten":
+                raise
+            # A kernel such as flash attention refuses float32. bfloat16 has the same range.
+            args, kwargs = replaced((args, kwargs), torch.Tensor, _in_bfloat16)
+            return replaced(op(*args, **kwargs), torch.Tensor, widened)
+        if torch.Tag.nondeterministic_seeded not in op.tags or "attention" in op.__name__:
+            return result
+        # One seed gives other numbers in another dtype, so every run gets those of the first.
+        is_dropout = op is torch.ops.aten.native_dropout.default
+        drawn = result[1] if is_dropout else result
+        if not torch.is_tensor(drawn):
+            return result
+        first = self._draws.setdefault((next(self._order), op), drawn.to("cpu", copy=True))
+        if first.shape == drawn.shape:
+            drawn.copy_(first)
+        if is_dropout and (given := named_arguments(op, args, kwargs))["train"] is not False:
+            return dropped_like(args[0], drawn, given["p"]), drawn
         return result
 
     def _widen(self, value: Any) -> Any:
@@ -69,16 +97,28 @@ class Ops(TorchDispatchMode):  # type: ignore[misc]
         self.half = self.half or dtype_name(dtype)
         return torch.float32 if value is dtype else value.float()
 
-    def _keep(self, undo: Patches, schema: Any, args: Any, kwargs: Any) -> None:
+    def _keep(self, undo: Patches, op: Any, args: Any, kwargs: Any) -> None:
         for generator in filter(_is_generator, (*args, *kwargs.values())):
             undo.on_undo(partial(generator.set_state, generator.get_state()))
-        if not schema.is_mutable:
-            return
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-        written = (a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write)
-        for tensor in tensors_in([given.get(name) for name in written]):
+        for tensor in written_by(op, args, kwargs):
             if _storage(tensor) not in self._own:
                 undo.on_undo(partial(tensor.data.copy_, tensor.detach().clone()))
+
+
+def _in_bfloat16(tensor: Any) -> Any:
+    return tensor.bfloat16() if tensor.dtype == torch.float32 else tensor
+
+
+def attention_in_any_dtype(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The script may allow only flash attention. And no other kernel would draw its mask."""
+    args = (*args[:4], 0.0, *args[5:]) if args[4:] else args
+    kwargs |= {"dropout_p": 0.0} if "dropout_p" in kwargs else {}
+    was_enabled = torch.backends.cuda.math_sdp_enabled()
+    torch.backends.cuda.enable_math_sdp(True)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        torch.backends.cuda.enable_math_sdp(was_enabled)
 
 
 def _is_generator(value: object) -> bool:
@@ -95,8 +135,8 @@ class StandIns:
     A stand-in shares its weight's memory, but has its own gradient and none of its hooks.
     """
 
-    def __init__(self, undo: Patches, wide: bool, whole: Mapping[int, Any]) -> None:
-        self._undo, self._wide, self._whole = undo, wide, whole
+    def __init__(self, undo: Patches, wide: bool, snapshot: Snapshot) -> None:
+        self._undo, self._wide, self._snapshot = undo, wide, snapshot
         self._adopted: set[int] = set()
         self._tensors: dict[int, tuple[Any, Any]] = {}
         self.weights: list[Any] = []
@@ -106,11 +146,13 @@ class StandIns:
     def tensor(self, real: Any, requires_grad: bool | None = None, dtype: Any = None) -> Any:
         if id(real) not in self._tensors:
             is_weight = isinstance(real, torch.nn.Parameter) or real.requires_grad
-            value = self._whole.get(id(real), real).detach()
+            value = self._snapshot.value(real)
             value = value.to(dtype) if dtype and value.is_floating_point() else value
             self.half = self.half or (dtype_name(value.dtype) if value.dtype in HALVES else None)
-            if self._wide:
-                original = tables.original_of(real)
+            # A large frozen weight is widened as it is used, or an adapter's base would not fit.
+            is_frozen = is_weight and not real.requires_grad
+            if self._wide and not (is_frozen and value.numel() > _MOST_WIDENED_FROZEN):
+                original = self._snapshot.original(real)
                 value = widened(value) if original is None else original
             if is_weight:
                 value = torch.nn.Parameter(value, real.requires_grad)
@@ -131,8 +173,9 @@ class StandIns:
         state = vars(module)
         saved = dict(state)
         self._undo.on_undo(lambda: (state.clear(), state.update(saved)))
+        state.update(own_copy(self._snapshot.attributes(module)))
         dtype = sharding.compute_dtype(module) or dtype
-        for name, value in saved.items():
+        for name, value in state.items():
             if name in _HOOKS:
                 state[name] = type(value)((k, v) for k, v in value.items() if computes(v))
             elif name in ("_parameters", "_buffers") and isinstance(value, dict):
@@ -141,8 +184,6 @@ class StandIns:
                     key: None if each is None else self.tensor(each, dtype=cast)
                     for key, each in value.items()
                 }
-            elif type(value) in _PLAIN_CONTAINERS:
-                state[name] = copy.copy(value)
         state.pop("_compiled_call_impl", None)
         if (inner := wrapped_module(module)) is not None:
             state["forward"] = inner
@@ -162,4 +203,5 @@ class StandIns:
 
 
 def computes(hook: Any) -> bool:
-    return str(getattr(hook, "__module__", "")).startswith(_HOOKS_THAT_COMPUTE)
+    hook = getattr(hook, "func", hook)
+    return not str(getattr(hook, "__module__", "")).startswith(_FOREIGN_HOOKS)

@@ -54,6 +54,12 @@ def casting_inputs(forward: Callable[..., Any], dtype: Any) -> Callable[..., Any
     return call
 
 
+def device_for(group: Any, usual: Any) -> Any:
+    """Weights that are offloaded lie on the CPU, whose tensors NCCL refuses."""
+    kinds = [each.type for each in group._device_types]
+    return usual if usual.type in kinds or not kinds else torch.device(kinds[0])
+
+
 class Shards:
     """Every rank must make the same calls here, even one whose watcher has switched off."""
 
@@ -62,10 +68,13 @@ class Shards:
         self._weights = [each for root in self._roots for each in root.parameters()]
 
     def any_rank(self, wish: bool) -> bool:
-        flag = torch.tensor(float(wish), device=local(self._weights[0]).device)
         for group in self._groups():
+            flag = torch.tensor(
+                float(wish), device=device_for(group, local(self._weights[0]).device)
+            )
             torch.distributed.all_reduce(flag, torch.distributed.ReduceOp.MAX, group)
-        return bool(flag)
+            wish = bool(flag)
+        return wish
 
     def _groups(self) -> list[Any]:
         if is_flat_wrapper(self._roots[0]):
@@ -80,7 +89,8 @@ class Shards:
         handles = [handle for root in flat for handle in root._all_handles]
         size = sum(handle.flat_param._unpadded_unsharded_size.numel() for handle in handles)
         sharded = list(filter(is_distributed_tensor, self._weights))
-        if size + sum(each.numel() for each in sharded) > _MOST_GATHERED_WEIGHTS:
+        size += sum(each.numel() for each in sharded)
+        if size > _MOST_GATHERED_WEIGHTS:
             yield None
             return
         with ExitStack() as stack:
@@ -88,7 +98,10 @@ class Shards:
                 wrapper = sys.modules["torch.distributed.fsdp"].FullyShardedDataParallel
                 stack.enter_context(wrapper.summon_full_params(root, writeback=False))
             with torch.no_grad():
-                whole = {id(each): each.full_tensor() for each in sharded}
-                # Copies, since FSDP cannot free memory that NumPy has looked at.
-                whole |= {id(each): each.clone() for root in flat for each in root.parameters()}
+                whole = {id(each): _whole(each) for each in sharded}
+                whole |= {id(each): each.detach() for root in flat for each in root.parameters()}
             yield whole
+
+
+def _whole(weight: Any) -> Any:
+    return weight.to(weight.device_mesh.device_type).full_tensor()

@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -22,9 +23,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dtype_lint.model.verdicts import SourceLine
+from dtype_lint.runtime.twins.torch_twins import HALVES, Twins
 from dtype_lint.watch.pytorch import tables
 from dtype_lint.watch.pytorch.nests import replaced, tensors_in
-from dtype_lint.watch.pytorch.sandbox import HALVES
 from dtype_lint.watch.session import Session
 from dtype_lint.watch.sites import model_frames, model_line
 
@@ -33,6 +34,8 @@ _INSPECTIONS = frozenset({"isnan", "isinf", "isfinite", "item", "__float__"})
 _MOST_CALLS, _FEW_WRITES = 20_000, 3
 _MOST_CALLS_WITHOUT_GRADIENTS = 6  # Enough for a teacher or a frozen encoder; more is evaluation.
 _MOST_CALLS_SEARCHED = 4
+_HAS_MPS = torch.backends.mps.is_available()
+_UNTRACED = nullcontext()
 _MODULE_STATE = frozenset(vars(torch.nn.Module()))
 _RANDOM = re.compile(r"rand|dropout|bernoulli|multinomial|normal_?$|gumbel|uniform|attention|rrelu")
 _WRITES = re.compile(r"[^_]_$|^__(setitem|i(add|sub|mul|div|truediv|pow))__$")
@@ -85,9 +88,22 @@ def version_of(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def _accelerator() -> Any:
+    """Return the module of the device that the process has begun to use, if it has."""
+    for module in (torch.cuda, getattr(torch, "xpu", None)):
+        if module and module.is_initialized():
+            return module
+    return torch.mps if _HAS_MPS else None
+
+
+def is_capturing() -> bool:
+    """While a CUDA graph is captured, nothing may be read from the device."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 def random_state(with_host: bool = True) -> tuple[Any, Any, Any]:
-    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    return torch.get_rng_state(), on_gpu, _host_state() if with_host else None
+    on_device = device.get_rng_state() if (device := _accelerator()) else None
+    return torch.get_rng_state(), on_device, _host_state() if with_host else None
 
 
 def _host_state() -> tuple[Any, Any]:
@@ -101,8 +117,8 @@ def set_random_state(state: tuple[Any, Any, Any]) -> None:
     if state[2] is not None:
         random.setstate(state[2][0])
         np.random.set_state(state[2][1])
-    if state[1] is not None and torch.cuda.is_available():
-        torch.cuda.set_rng_state(state[1])
+    if state[1] is not None and (device := _accelerator()):
+        device.set_rng_state(state[1])
 
 
 def autocast_state() -> tuple[tuple[str, Any], ...]:
@@ -115,6 +131,13 @@ def _traits(name: str) -> tuple[bool, bool]:
     return bool(_RANDOM.search(name)), bool(_WRITES.search(name))
 
 
+def is_followed(session: Session) -> bool:
+    if is_capturing():
+        session.blind = "its steps run in a CUDA graph, which calls no Python"
+        return False
+    return session.active and not session.replaying
+
+
 class Tape(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -124,7 +147,9 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         self._orders = itertools.count()
         self._module_calls: deque[weakref.ref[Call]] = deque(maxlen=_MOST_CALLS_SEARCHED)
         self._calls = self._calls_without_gradients = 0
-        self._host_trials = 32.0  # That state is slow to read, so only for a model that draws.
+        # Python's and NumPy's random state is slow to read. It is read for this many more module
+        # calls, and for ever once one of them draws from it.
+        self._host_trials = 32.0
         self._has_gradients = False
         self.listening = False
         self.thread = threading.get_ident()
@@ -133,6 +158,7 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         self.last_scalar: tuple[Any, Result] | None = None
         self.refused: tuple[Any, Result] | None = None  # The script has seen that it is not finite.
         self.on_error: Any = None
+        self.twins: Twins | None = None  # While a step is followed in float32.
         # A saved step must run the source of a loss function, and not a list of its ops.
         self.notes_functions = bool(session.settings.save_to)
         self._callers: set[int] = set()
@@ -161,7 +187,7 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         session, call = self._session, None
         name = getattr(func, "__name__", "")
-        if not session.active or (name == "__get__" and _is_metadata(func)):
+        if (name == "__get__" and _is_metadata(func)) or not is_followed(session):
             return func(*args, **kwargs)
         is_random, writes = _traits(name)
         with session.guard:
@@ -176,7 +202,8 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         if call is None:
             return func(*args, **kwargs)
         try:
-            result = func(*args, **kwargs)
+            with self.twins.running() if self.twins else _UNTRACED:
+                result = func(*args, **kwargs)
         except Exception as error:
             self.on_error(call, error)
             raise

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.model.phrases import percent
+from dtype_lint.model.phrases import percent, plural
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.model.watching import Fault
 from dtype_lint.runtime.arrays import Array, dtype_name
+from dtype_lint.runtime.twins.torch_twins import HALVES
 from dtype_lint.watch import stalls
-from dtype_lint.watch.pytorch.sandbox import HALVES
 from dtype_lint.watch.pytorch.sharding import local
 from dtype_lint.watch.replays import sampled
 from dtype_lint.watch.session import Session
@@ -18,8 +18,11 @@ from dtype_lint.watch.sites import script_line
 
 KEEP_FLOAT32 = "Keep the weights in float32, and use autocast for speed."
 _WORTH_A_WARNING = 0.3
-# Others may carry the lost part over, or round at random.
-_OPTIMIZERS_THAT_ROUND = ("torch.optim.", "transformers.optimization")
+
+
+def is_plain_optimizer(optimizer: Any) -> bool:
+    """Others may refuse a bad gradient, carry a lost part over, or round at random."""
+    return type(optimizer).__module__.startswith(("torch.optim.", "transformers.optimization"))
 
 
 class Updates:
@@ -28,6 +31,7 @@ class Updates:
         self._casts: dict[int, SourceLine | None] = {}
         self._before: list[tuple[Any, Any, Array, Array]] = []
         self._rates: dict[int, tuple[float, float]] = {}
+        self._first_values: dict[int, tuple[Array, int]] = {}  # With a count of audits since.
 
     def note_cast(self, module: Any, line: SourceLine | None) -> None:
         if len(self._casts) > 100_000:
@@ -43,7 +47,9 @@ class Updates:
         if not isinstance(rate, float):
             return True
         last, highest = self._rates.get(id(optimizer), (rate, rate))
-        self._rates[id(optimizer)] = rate, max(rate, highest)
+        planned = optimizer.param_groups[0].get("initial_lr", 0)  # A scheduler notes it.
+        highest = max(rate, highest, planned if isinstance(planned, float) else 0)
+        self._rates[id(optimizer)] = rate, highest
         return highest / 2 <= rate <= last
 
     def before(self, optimizer: Any) -> None:
@@ -61,11 +67,12 @@ class Updates:
     def rounded_away(self, optimizer: Any) -> Fault | None:
         halves = [each[0] for each in self._before if each[0].dtype in HALVES]
         lost = stalls.lost_share(self._changes(optimizer))
+        frozen = self._frozen()
         self._before = []
         if not halves:
             return None
         dtype = dtype_name(halves[0].dtype)
-        if not type(optimizer).__module__.startswith(_OPTIMIZERS_THAT_ROUND):
+        if not is_plain_optimizer(optimizer):
             if lost > stalls.LOST_UPDATES:
                 text = f"{percent(lost)} of the {dtype} weights do not move in a step"
                 name = type(optimizer).__name__
@@ -74,8 +81,25 @@ class Updates:
         if lost > _WORTH_A_WARNING:
             text = f"{percent(lost)} of the update rounds away in {dtype} weights (MXP503)"
             self._session.warn("rounding", text)
+        elif frozen:
+            shapes = ", ".join(dict.fromkeys(str(list(each.shape)) for each in frozen))
+            text = (
+                f"{plural(len(frozen), f'{dtype} weight')}, of shape {shapes}, never moved: each "
+                "update rounds away, as it does near 1 in a norm's gain (MXP503)"
+            )
+            self._session.warn("frozen", text)
         line = self.cast_of(halves[0]) or script_line()
         return stalls.rounded_away(lost, dtype, line, KEEP_FLOAT32)
+
+    def _frozen(self) -> list[Any]:
+        """Return the weights that have had a gradient at three audits, and are as at the first."""
+        found = []
+        for weight, _, before, gradient in self._before:
+            first, audits = self._first_values.get(id(weight), (before, 0))
+            is_still = weight.dtype in HALVES and gradient.any() and np.array_equal(first, before)
+            self._first_values[id(weight)] = first, audits + 1 if is_still else 0
+            found += [weight] if is_still and audits >= 2 else []
+        return found
 
     def _changes(self, optimizer: Any) -> Iterator[tuple[Array, Array, int]]:
         for weight, group, before, gradient in self._before:

@@ -1,20 +1,23 @@
 """Load a target as something that can be run in any precision."""
 
+import ast
 import functools
 import importlib
 import inspect
+import re
 from types import ModuleType
 from typing import Any
 
 from dtype_lint.model.errors import suggestion
 from dtype_lint.model.targets import Target
-from dtype_lint.runtime.failures import CannotRun
-from dtype_lint.runtime.importing import import_file
+from dtype_lint.runtime.failures import CannotRun, definitions_of, not_made
+from dtype_lint.runtime.importing import import_file, left_out
 from dtype_lint.runtime.jobs import Job
 from dtype_lint.runtime.layers import module_types
+from dtype_lint.source.python import SourceError, parse_file
 from dtype_lint.verifier.worker.subjects.base import Saved, Subject
 from dtype_lint.verifier.worker.subjects.classes import load_model
-from dtype_lint.verifier.worker.subjects.probe import Probe, takes_one_argument
+from dtype_lint.verifier.worker.subjects.probe import Probe, names_a_dtype, takes_one_argument
 
 
 def load_subject(job: Job, saved: Saved | None) -> Subject:
@@ -24,7 +27,7 @@ def load_subject(job: Job, saved: Saved | None) -> Subject:
         from dtype_lint.verifier.worker.subjects.checkpoints import Checkpoint
 
         return Checkpoint(job)
-    module = import_target(target)
+    module = import_target(job)
     found = _find(module, target)
     if type(found).__module__.startswith("haiku.") and hasattr(found, "apply"):
         return load_model(found, vars(module), job, saved)
@@ -35,10 +38,28 @@ def load_subject(job: Job, saved: Saved | None) -> Subject:
     return Probe(found, job)
 
 
-def import_target(target: Target) -> ModuleType:
-    if target.kind == "file":
-        return import_file(target.source)
-    return importlib.import_module(target.source)
+def import_target(job: Job) -> ModuleType:
+    """Only a probe that the user named is run whole."""
+    target = job.target
+    load = import_file if target.kind == "file" else importlib.import_module
+    path = target.source if target.kind == "file" else None
+    if path and not target.is_discovered and _defines_probe(path, target.name or "run"):
+        return load(path)
+    wanted = re.findall(r"\w+", " ".join((target.name or "run", *job.options.init)))
+    with definitions_of(path, wanted):
+        return load(target.source)
+
+
+def _defines_probe(path: str, name: str) -> bool:
+    try:
+        body = parse_file(path)[1].body
+    except SourceError:
+        return False
+    for node in body:
+        if isinstance(node, ast.FunctionDef) and node.name == name:
+            first = [each.arg for each in (*node.args.posonlyargs, *node.args.args)][:1]
+            return bool(first) and names_a_dtype(first[0])
+    return False
 
 
 def model_classes(module: ModuleType) -> list[str]:
@@ -61,6 +82,8 @@ def _find(module: ModuleType, target: Target) -> Any:
     try:
         return functools.reduce(getattr, (target.name or "run").split("."), module)
     except AttributeError:
+        if (name := target.name.partition(".")[0] or "run") in left_out:
+            raise CannotRun(not_made(name)) from None
         if target.name:
             hint = suggestion(target.name, vars(module))
             raise CannotRun(f"it has nothing named {target.name}{hint}") from None

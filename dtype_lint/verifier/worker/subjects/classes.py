@@ -213,10 +213,16 @@ class ModelClass(Subject):
         assert first is not None
         guess, cause = first
         tried = ", ".join(f"{name}={source}" for name, source in (guess | given).items())
-        advice = _advice("--init", dict.fromkeys(self._unknown, "VALUE"))
-        advice += _advice("--input", {p.name: guess[p.name] for p in needed})
-        advice += ", with the right kinds and shapes" if needed else ""
+        unset = self._left_as_none() if "NoneType" in describe(cause) else []
+        advice = _advice("--init", dict.fromkeys([*self._unknown, *unset], "VALUE"))
+        if needed and not unset:
+            advice += _advice("--input", {each.name: "KIND[SHAPE]" for each in needed})
         raise CannotRun(f"it fails in float32 on {tried}: {describe(cause)}{advice}") from cause
+
+    def _left_as_none(self) -> list[str]:
+        given = {*self._runner.arguments(), *self._runner.supplied, "name"}
+        unset = (each.name for each in self._runner.init_parameters if each.default is None)
+        return [name for name in unset if name not in given]
 
     def _accepts(self, sources: Mapping[str, str]) -> bool:
         """Run float32 on these inputs, and tell whether the result is free of NaN."""

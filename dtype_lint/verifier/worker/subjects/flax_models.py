@@ -12,7 +12,7 @@ from flax import serialization, traverse_util
 
 from dtype_lint.verifier.worker.subjects.guessing import Hints
 from dtype_lint.verifier.worker.subjects.jax_models import Apply, JaxRunner, as_tensor
-from dtype_lint.verifier.worker.subjects.values import map_arrays
+from dtype_lint.verifier.worker.subjects.values import map_arrays, unless_zeros
 
 
 def _read_weights(path: str) -> Any:
@@ -41,6 +41,7 @@ class LinenRunner(JaxRunner):
         tensors = map_arrays(functools.partial(as_tensor, "float32"), dict(inputs))
         args, kwargs = self.call_arguments(tensors, False)
         self._variables = dict(self._construct("float32", False).init(_keys(), *args, **kwargs))
+        self._variables["params"] = jax.tree.map(unless_zeros, self._variables.get("params", {}))
 
     def load_weights(self, path: str) -> None:
         loaded = _read_weights(path)
@@ -83,7 +84,7 @@ class NnxRunner(JaxRunner):
 
         module = self._module("float32", False)
         self._state = nnx.state(module, (nnx.Param, nnx.BatchStat))
-        self.restore(jax.tree.leaves(self._state))
+        self.restore([unless_zeros(each) for each in jax.tree.leaves(self._state)])
         for layer in vars(module).values():
             if isinstance(layer, nnx.Embed):
                 return Hints(layer.features, takes_ids=True)

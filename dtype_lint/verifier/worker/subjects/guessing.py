@@ -1,5 +1,6 @@
 """Guess a model's constructor arguments and inputs from names, annotations and its first layer."""
 
+import dataclasses
 import inspect
 import itertools
 import re
@@ -100,7 +101,9 @@ def _config_class(parameter: Parameter, model: type, namespace: Mapping[str, Any
     annotated = parameter.annotation
     annotated = namespace.get(annotated) if isinstance(annotated, str) else annotated
     if inspect.isclass(annotated) and annotated is not Parameter.empty:
-        if is_config and annotated.__module__ not in ("builtins", "typing"):
+        is_record = dataclasses.is_dataclass(annotated) and not hasattr(annotated, "apply")
+        is_record = is_record or hasattr(annotated, "_fields")
+        if (is_config or is_record) and annotated.__module__ not in ("builtins", "typing"):
             return annotated
         return None
     if not is_config:

@@ -24,7 +24,13 @@ from dtype_lint.verifier.worker.subjects.base import (
 )
 from dtype_lint.verifier.worker.subjects.guessing import BATCH, STEPS, Hints
 from dtype_lint.verifier.worker.subjects.models import ModelRunner, NoModel
-from dtype_lint.verifier.worker.subjects.values import cotangent, in_precision, map_arrays, spell
+from dtype_lint.verifier.worker.subjects.values import (
+    cotangent,
+    in_precision,
+    map_arrays,
+    spell,
+    unless_zeros,
+)
 
 _COMPILERS = {"tensorflow": "tf.function", "jax": "jit"}
 
@@ -81,7 +87,8 @@ class KerasRunner(ModelRunner):
 
     def initialise(self, inputs: Mapping[str, Any]) -> None:
         self._built = self._called_layer("float32", inputs)
-        self._weights = self._built.get_weights()
+        pairs = zip(self._built.weights, self._built.get_weights(), strict=True)
+        self._weights = [unless_zeros(value) if each.trainable else value for each, value in pairs]
 
     def state(self) -> Any:
         return self._weights

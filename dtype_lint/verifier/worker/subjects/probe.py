@@ -22,6 +22,10 @@ def takes_one_argument(function: Callable[..., Any]) -> bool:
     return True
 
 
+def names_a_dtype(parameter: str) -> bool:
+    return re.search(r"type|precision|policy|^dt?$", parameter) is not None
+
+
 class Probe(Subject):
     checks = (PROBE,)
     weights = "the probe's own"
@@ -62,7 +66,7 @@ class Probe(Subject):
         if result is not None:
             return isinstance(result["the result"], module_types())
         first = next(iter(inspect.signature(self._function).parameters))
-        return not re.search(r"type|precision|policy|^dt?$", first)
+        return not names_a_dtype(first)
 
     def _default_to_gpu(self, torch: Any) -> None:
         if not torch.cuda.is_available():

@@ -25,7 +25,12 @@ from dtype_lint.verifier.worker.subjects.base import (
 )
 from dtype_lint.verifier.worker.subjects.guessing import BATCH, Hints
 from dtype_lint.verifier.worker.subjects.models import ModelRunner
-from dtype_lint.verifier.worker.subjects.values import cotangent, in_precision, map_arrays
+from dtype_lint.verifier.worker.subjects.values import (
+    cotangent,
+    in_place_of_zeros,
+    in_precision,
+    map_arrays,
+)
 
 CHECKS = (FORWARD, GRADIENTS, TRAINING)
 _HAS_CACHE = "has a cache"
@@ -144,6 +149,10 @@ class TorchRunner(ModelRunner):
     def build(self) -> Hints:
         model = self._new_model()
         self._is_lazy = any(map(nn.parameter.is_lazy, model.parameters()))
+        for weight in () if self._is_lazy else model.parameters():
+            is_matrix = weight.requires_grad and weight.is_floating_point() and weight.ndim > 1
+            if is_matrix and weight.numel() and not weight.is_meta and not weight.any():
+                weight.data.copy_(torch.from_numpy(in_place_of_zeros(weight.shape)))
         self._weights = {} if self._is_lazy else _on_cpu(model)
         return _hints(model)
 

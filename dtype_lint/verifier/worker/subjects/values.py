@@ -153,3 +153,14 @@ def cotangent(shape: Shape) -> Array:
     """Weights for a loss. A plain sum would give a softmax or a norm no gradient at all."""
     weights = np.random.default_rng(0).normal(size=shape) / max(1, int(np.prod(shape)))
     return np.asarray(weights, np.float32)
+
+
+def in_place_of_zeros(shape: Shape) -> Array:
+    """Return weights for a layer that starts at zero, and so would hide all that comes before."""
+    width = math.prod(shape) / min(shape[0], shape[-1])
+    return np.random.default_rng(0).normal(0, width**-0.5, shape).astype(np.float32)
+
+
+def unless_zeros(weight: Any) -> Any:
+    is_zero = weight.ndim > 1 and weight.dtype == np.float32 and weight.size and not weight.any()
+    return weight + in_place_of_zeros(weight.shape) if is_zero else weight

@@ -1,0 +1,83 @@
+"""The model and the inputs as they were at one step, for a replay once the run is over."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from dtype_lint.watch.pytorch import tables
+from dtype_lint.watch.pytorch.tape import Call, Input, version_of
+from dtype_lint.watch.replays import CannotReplay, fits_on_host
+
+_PLAIN_CONTAINERS = (list, dict, set, OrderedDict)
+
+
+def own_copy(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a module's attributes, in containers of their own."""
+    return {
+        name: copy.copy(value) if type(value) in _PLAIN_CONTAINERS else value
+        for name, value in state.items()
+    }
+
+
+class Snapshot:
+    """`whole` has the gathered values of sharded weights."""
+
+    def __init__(self, whole: Mapping[int, Any] | None = None) -> None:
+        self._whole = whole or {}
+        self._modules: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._tensors: dict[int, tuple[Any, Any, Any]] = {}  # The real one, its values, its device.
+        self._inputs: set[Input] = set()
+        self._originals: dict[int, Any] = {}
+        self.is_sharded, self.is_taken = bool(whole), False
+
+    def take(self, calls: Iterable[Call], weights: Iterable[Any], *, copies: bool) -> None:
+        tensors = {id(each): each for each in weights}
+        for call in calls:
+            for module in (
+                call.function.modules() if isinstance(call.function, torch.nn.Module) else ()
+            ):
+                self._modules[id(module)] = module, own_copy(vars(module))
+                own = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+                tensors |= {id(each): each for each in own}
+            self._inputs.update(each for each in call.inputs if _is_unchanged(each))
+            tensors |= {id(each.tensor): each.tensor for each in call.inputs}
+        values = {key: self._whole.get(key, each).detach() for key, each in tensors.items()}
+        changing = {
+            key for key, each in tensors.items() if not _is_frozen(each)
+        } | self._whole.keys()
+        size = sum(
+            each.numel() * each.element_size() for key, each in values.items() if key in changing
+        )
+        if copies and not fits_on_host(size):
+            raise CannotReplay(f"a copy of its {size / 1e9:.1f} GB would not be safe in memory")
+        for key, value in values.items():
+            kept = value.to("cpu", copy=True) if copies and key in changing else value
+            self._tensors[key] = tensors[key], kept, value.device
+            self._originals[key] = tables.original_of(tensors[key])
+        self._whole, self.is_taken = {}, True
+
+    def attributes(self, module: Any) -> dict[str, Any]:
+        return self._modules[id(module)][1] if id(module) in self._modules else vars(module)
+
+    def value(self, tensor: Any) -> Any:
+        _, values, device = self._tensors.get(id(tensor), (None, tensor.detach(), tensor.device))
+        return values.to(device)
+
+    def original(self, tensor: Any) -> Any:
+        """Return the float32 values that a buffer was cast from, if it was."""
+        return self._originals.get(id(tensor))
+
+    def has(self, source: Input) -> bool:
+        return source in self._inputs
+
+
+def _is_unchanged(source: Input) -> bool:
+    is_weight = isinstance(source.tensor, torch.nn.Parameter)
+    return is_weight or version_of(source.tensor) == source.version
+
+
+def _is_frozen(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad
