@@ -59,8 +59,7 @@ class Watch:
             session.finish()
         finally:
             attacher.stop()
-            session.patches.undo()
-            session.active, Session.current = False, None
+            session.detach()
         if not session.steps and not session.blind:
             session.blind = _NO_STEP
         elif error is not None and not (isinstance(error, SystemExit) and not error.code):

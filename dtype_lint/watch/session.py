@@ -157,7 +157,7 @@ class Session:
             self._warnings.setdefault(topic, f"step {self.step if step is None else step}: {text}")
 
     def suspect(self, topic: Hashable, step: int, examine: Examination) -> None:
-        self._suspicions.setdefault(topic, (step, examine))
+        self._suspicions[topic] = step, examine
 
     def is_suspected(self, topic: Hashable) -> bool:
         return topic in self._suspicions
@@ -317,6 +317,14 @@ class Session:
             with self.guard:
                 self.last_looks.pop()()
         self._examine_suspicions()
+        self.detach()
+
+    def detach(self) -> None:
+        """Python closes no file of the script's while a hook still leads to its globals."""
+        self.patches.undo()
+        self.last_looks.clear()
+        self._suspicions.clear()
+        self.active, Session.current = False, None
 
     def finish_at_exit(self) -> None:
         """Go before the clean-up of each framework, and after the script's own."""

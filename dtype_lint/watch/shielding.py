@@ -38,6 +38,7 @@ def unnoticed() -> Iterator[None]:
         for file in (each for each in gc.get_objects() if type(each) in _FILES):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 if isinstance(file.name, str) and is_users(file.name):
+                    file.flush()  # A framework that has seen a class may keep its file open.
                     patches.wrap(file, "write", _unless_replaying)
         try:
             yield

@@ -15,6 +15,7 @@ from dtype_lint.watch.session import Session
 
 _SUSPECT_SKIPS, _SUSPECT_FIRST_SKIPS = 3, 8
 _LONGEST_ORDINARY_STREAK = 32  # Halving at each, any loss scale has fallen below 1 by then.
+_SKIPS_KEPT_AFRESH = (8, 16, 32)  # The first of a streak may have been ordinary.
 _BAD_LOSSES_IN_A_ROW, _BAD_BATCHES_IN_A_ROW = 3, 11
 _MOST_LIVE_LOOKS = 8
 
@@ -48,10 +49,9 @@ class Triage:
 
     def may_keep(self, symptom: Symptom) -> bool:
         """Tell, before `bad_step`, whether that may need the whole model."""
-        is_known = self._streak and self._session.is_suspected(self._topic)
-        return self._is_suspect(symptom, self._streak + 1) and not (
-            is_known and self._has_bad_loss != symptom.loss_is_finite
-        )
+        streak = self._streak + 1
+        is_new = not self._streak or not (self._has_bad_loss or symptom.loss_is_finite)
+        return self._is_suspect(symptom, streak) and (is_new or not self._is_kept(streak))
 
     def bad_step(
         self,
@@ -68,7 +68,8 @@ class Triage:
             self._has_bad_loss = not symptom.loss_is_finite
         self._streak += 1
         is_stuck = symptom.skipped and self._streak > _LONGEST_ORDINARY_STREAK
-        symptom = symptom._replace(is_stuck=is_stuck, trend=session.history.trend())
+        trend = session.history.trend() if symptom.trend.last is None else symptom.trend
+        symptom = symptom._replace(is_stuck=is_stuck, trend=trend)
         if not self._is_suspect(symptom, self._streak):
             return
         spoils = not (symptom.skipped or symptom.is_harmless)
@@ -100,9 +101,13 @@ class Triage:
         longest = _SUSPECT_SKIPS if self._has_applied else _SUSPECT_FIRST_SKIPS
         return streak >= longest or (symptom.scale is not None and symptom.scale <= 1)
 
+    def _is_kept(self, streak: int) -> bool:
+        is_stale = not self._has_bad_loss and streak in _SKIPS_KEPT_AFRESH
+        return self._session.is_suspected(self._topic) and not is_stale
+
     def _keep(self, symptom: Symptom, replay: Replay, spoils: bool) -> None:
         """Keep the first of each kind, so that a bad batch does not hide a later overflow."""
-        if self._session.is_suspected(self._topic):
+        if self._is_kept(self._streak):
             return
         kind = "skips" if symptom.loss_is_finite else "data" if replay.bad_input() else "loss"
         kind = "spoils" if spoils else kind

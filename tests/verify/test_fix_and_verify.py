@@ -80,7 +80,7 @@ def test_only_the_file_that_did_harm_is_undone(project, monkeypatch, capsys, aft
 
 def test_a_target_that_is_not_repeatable_undoes_nothing(project, monkeypatch, capsys):
     monkeypatch.chdir(project.folder)
-    before = b"import os, numpy\ndef run(d): return 1e7 + os.getpid(), numpy.ones(1, d)\n"
+    before = b"import os, numpy\ndef run(dtype): return os.getpid() / 2, numpy.ones(1, dtype)\n"
     path = str(project.write("probe.py", before + b"# fixed\n"))
     changes = [FixedSource(path, before, before + b"# fixed\n", False)]
     assert check_fixes(changes, pytest.fail) == ([], False)

@@ -13,7 +13,6 @@ COMMON = """
 import collections, io, logging, queue, random, types
 import numpy as np
 
-random.seed(0), np.random.seed(0)
 log, losses, calls = io.StringIO(), [], collections.Counter()
 logger = logging.Logger("script")
 logger.addHandler(logging.StreamHandler(log))
@@ -52,7 +51,7 @@ class Net(nn.Module):
     def forward(self, x):
         hidden = {call} * touch() * gains.get_nowait()
         hidden = hidden + 0.1 * torch.randn(8, generator=self.generator) + 0.1 * torch.rand(8)
-        self.recent.append(hidden.detach().sum())
+        self.recent.append(hidden.detach().sum() + self.head.weight.data.sum())
         return self.head((hidden.half() * hidden.half()).float().log1p())
 
 model = Net()
@@ -127,7 +126,7 @@ def train():
 """
 EVENTS = ["0", "0", "step == 9 and 3000", "step >= 9 and 3000", "step == 9 and np.nan"]
 CHOICES = {
-    "layer": ["nn.BatchNorm1d(8)", "nn.Dropout(0.2)", "nn.RReLU()", "nn.GELU()"],
+    "layer": ["nn.BatchNorm1d(8)", "nn.Dropout(0.2)", "nn.AlphaDropout(0.1)", "nn.GELU()"],
     "call": ["self.body(x)", "checkpoint(self.body, x, use_reentrant=False)"],
     "optimizer": ["SGD(model.parameters(), 0.01)", "Adam(model.parameters(), fused=True)"],
     "passes": ["1", "2"],
@@ -140,6 +139,7 @@ def generate(seed):
     is_faint = seed % 7 == 3
     parts |= {"weight": "1e-7" if is_faint else "1", "scaled": not is_faint and draw.random() < 0.8}
     template = (TORCH, TORCH, TORCH, TORCH, JAX, KERAS)[seed % 6]
+    template += "random.seed(0), np.random.seed(0)"  # After the imports, which draw from them.
     return (COMMON + template).format(event="0" if is_faint else EVENTS[seed % 5], **parts)
 
 

@@ -135,6 +135,13 @@ def test_the_replay_at_the_end_writes_to_no_file(project):
     assert [project.read(name).count("\n") for name in "abc"] == [12] * 3
 
 
+def test_what_the_script_leaves_open_is_closed_as_ever(project):
+    top = "import tempfile; LOG = open('log', 'w'); SCRATCH = tempfile.NamedTemporaryFile(dir='.')"
+    _, report = watch(install(project, top, "print(file=LOG)", "False"), *TRAIN)
+    assert (report["verdict"], project.read("log")) == ("healthy", "\n" * 12)
+    assert list(project.folder.glob("tmp*")) == []
+
+
 @pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "os._exit(0)", "sys.exit(3)"])
 def test_a_run_that_is_cut_short_is_not_healthy(project, ending):
     _, report = watch(install(project, loud="False", update=f"step < 5 or {ending}"), *TRAIN)

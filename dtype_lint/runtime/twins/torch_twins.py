@@ -113,7 +113,7 @@ class Twins(Tracer):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(each is not torch.Tensor for each in types):
+        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
             return NotImplemented  # The subclass goes first, and its plain operations come here.
         started = wide = None
         with self._contained():

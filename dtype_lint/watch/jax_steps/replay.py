@@ -67,6 +67,11 @@ def on_host(array: Any) -> Any:
     return np.asarray(array if whole else array.addressable_data(0))
 
 
+def is_unchanged(roles: Roles, arguments: Arguments, results: Sequence[Any]) -> bool:
+    pairs = ((results[index], arguments.leaves[roles.state[index]]) for index in roles.judged)
+    return bool(roles.judged) and all(np.array_equal(*map(on_host, pair)) for pair in pairs)
+
+
 class JaxReplay:
     framework = "jax"
     running = False
@@ -117,9 +122,7 @@ class JaxReplay:
         after = scale if roles.scale is None else on_host(results[roles.scale]).min()
         skipped = not scale <= after <= 2 * scale  # Above that, it went to its floor.
         if roles.refuses:
-            before = (self._arguments.leaves[roles.state[index]] for index in roles.judged)
-            pairs = zip(map(on_host, judged), map(on_host, before), strict=True)
-            skipped = all(np.array_equal(new, old) for new, old in pairs)
+            skipped = is_unchanged(roles, self._arguments, results)
         losses = [] if roles.loss is None else [results[roles.loss]]
         finite = not skipped and all(map(is_finite, judged))
         return Outcome(losses, judged, finite, roles.dtype or self._half)

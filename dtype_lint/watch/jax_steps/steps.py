@@ -24,6 +24,7 @@ from dtype_lint.watch.jax_steps.replay import (
     JaxprReplay,
     JaxReplay,
     Roles,
+    is_unchanged,
     on_host,
 )
 from dtype_lint.watch.replays import is_bad, is_finite
@@ -31,7 +32,7 @@ from dtype_lint.watch.session import Session
 from dtype_lint.watch.sites import script_line
 from dtype_lint.watch.triage import Triage
 
-_HARMLESS_IN_A_ROW, _REFUSALS_IN_A_ROW = 8, 3
+_REFUSALS_IN_A_ROW = 3
 _SMALLEST_FIRST_SCALE = 64
 _MOMENT = re.compile(r"\[\d+\]\.(mu|nu|trace)\b")  # In the state of an optax chain.
 
@@ -79,7 +80,7 @@ class Steps:
         self._scale: float | None = None
         self._totals: list[float] | None = None
         self._unchecked: tuple[int, Symptom, Arguments] | None = None  # The script may drop it.
-        self._refusals = self._harmless = 0
+        self._refusals = 0
         self._triage, self._audits, self._peaks = Triage(session), Audits(session), Peaks()
         self._compiled = Compiled(None)
 
@@ -99,6 +100,8 @@ class Steps:
         loss = None if roles.loss is None else values[roles.loss]
         scale, self._scale = self._scale, None if roles.scale is None else values[roles.scale]
         skipped = scale is not None and self._scale is not None and self._scale < scale
+        if scale is not None and not skipped and self._triage.is_in_a_streak:  # It has a floor.
+            skipped = is_unchanged(roles, Arguments.of(args, kwargs), results)
         totals = [values[index] for index in roles.judged if index in values]
         # A mean can overflow where no value does, and a script may forget to skip.
         is_doubtful = skipped or not math.isfinite(sum(values.values()))
@@ -117,7 +120,7 @@ class Steps:
             if session.judging:
                 self._judge(Arguments.of(args, kwargs), symptom, finite)
         else:
-            self._refusals = self._harmless = 0
+            self._refusals = 0
             self._triage.good_step(scale)
         session.note_loss(loss)
         if not roles.dtype or not finite or skipped or refused or not session.judging:
@@ -142,9 +145,6 @@ class Steps:
             self._unchecked = self._session.step, symptom, arguments
             symptom = symptom._replace(skipped=True, by_script=not symptom.skipped)
         elif not symptom.skipped:
-            self._harmless += 1
-            if self._harmless < _HARMLESS_IN_A_ROW:
-                return
             symptom = symptom._replace(is_harmless=True, may_be_a_metric=True)
         elif self._roles.refuses and symptom.loss_is_finite:
             self._refusals += 1

@@ -77,7 +77,7 @@ class Hooks:
             (register_optimizer_step_post_hook, self._after_step),
         ):
             patches.on_undo(register(torch._disable_dynamo(functools.partial(hook))).remove)
-        patches.on_undo(self._tape.pause)
+        patches.on_undo(steps.forget)
         self._session.last_looks.append(steps.last_look)
         if "torch._dynamo" in sys.modules:  # Making an optimizer imports it, so there may be one.
             gc.collect()

@@ -131,7 +131,7 @@ class TorchReplay:
             if each.requires_grad
         ]
         autocast = (dtype for each in self.passes for c in each.calls() for _, dtype in c.autocast)
-        half = ops.half or stand_ins.half or next(map(dtype_name, autocast), None)
+        half = next(map(dtype_name, autocast), None) or ops.half or stand_ins.half
         return Outcome(losses, gradients, all_finite(gradients), half, scale)
 
     @contextmanager

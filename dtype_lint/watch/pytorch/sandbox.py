@@ -173,7 +173,9 @@ class StandIns:
         state = vars(module)
         saved = dict(state)
         self._undo.on_undo(lambda: (state.clear(), state.update(saved)))
-        state.update(own_copy(self._snapshot.attributes(module)))
+        at_the_step = own_copy(self._snapshot.attributes(module))
+        state.clear()
+        state.update(at_the_step)
         dtype = sharding.compute_dtype(module) or dtype
         for name, value in state.items():
             if name in _HOOKS:

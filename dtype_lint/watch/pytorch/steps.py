@@ -205,6 +205,7 @@ class Steps:
         if symptom.skipped or symptom.is_harmless or is_plain_optimizer(optimizer):
             self._triage.bad_step(symptom, replay, live)
         else:  # It may refuse such gradients itself, which only its update will show.
+            symptom = symptom._replace(trend=self._session.history.trend())
             seen = live(symptom._replace(skipped=True)) if live else None
             self._undecided = symptom, replay.kept(), seen
 
@@ -396,6 +397,12 @@ class Steps:
             replay = TorchReplay(passes, weights, None if self._sharded else {})
             self._triage.bad_step(symptom, replay, self._live_judge(replay))
         self._follow_next_step(self._triage.wants_live_look)
+
+    def forget(self) -> None:
+        """Let go of the script's objects. Torch's own tables keep some of our hooks for ever."""
+        self.tape.forget()
+        self.aftermath = Aftermath(self._session, self.updates)
+        self._passes, self._refused, self._undecided, self.live = [], None, None, None
 
     def last_look(self) -> None:
         """A script may check its loss itself, and leave before `backward` or the update."""

@@ -343,6 +343,12 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         self.last_scalar = self.refused = None
         self._module_calls.clear()
 
+    def forget(self) -> None:
+        self.pause()
+        self.after_backward()
+        self._results.clear()
+        self.twins = None
+
     def after_update(self, optimizers: int) -> None:
         """Forget calls on old weights. A generator's output outlives its critic's update."""
         self.updates += 1
