@@ -30,7 +30,7 @@ def losses(printed: str) -> list[float]:
 
 
 def watch(tree: Path) -> tuple[Record, list[float]]:
-    flags = ["--output-format", "json", "--output-file", "report.json"]
+    flags = ["--output-format", "json", "--output-file", "report.json", "--stop", "--save-to=steps"]
     done = tool("watch", *flags, "--", *TRAIN, cwd=tree, PYTHONPATH=str(tree), **ENV)
     report = json.loads((tree / "report.json").read_text())
     print(*(report[key] for key in ("verdict", "step", "steps", "skipped", "reason", "origin")))

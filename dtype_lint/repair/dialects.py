@@ -55,10 +55,7 @@ class Dialect:
         tensor = dtype.removesuffix(".dtype")
         if tensor not in (dtype, "self") and self.framework in (TORCH, JAX):
             # Another caller may pass integers there, and must still get a fraction back.
-            if self.framework == TORCH:
-                chosen = f"dtype={dtype} if {tensor}.is_floating_point() else None"
-            else:
-                chosen = f"{self.name('jax.numpy.result_type')}({tensor}, 1.0)"
+            chosen = f"({tensor} * 1.0).dtype"
             return Wrap(value.span, change.prefix, change.suffix.replace(dtype, chosen))
         return Wrap(value.span, *change)
 

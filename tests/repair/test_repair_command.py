@@ -91,9 +91,9 @@ def test_an_overflowing_projection_is_repaired(model):
 
 def test_the_saved_step_of_the_demo_is_repaired_in_float16_alone(project):
     project.write("train.py", (ROOT / "demo" / "train.py").read_text())
-    train = ("watch", "--", sys.executable, "train.py")
+    train = ("watch", "--save-to", "steps", "--", sys.executable, "train.py")
     assert project.run(*train).returncode == 1
-    probe = ".dtype_lint_cache/steps/step-70/probe.py"
+    probe = "steps/step-70/probe.py"
     done = project.run("repair", probe, "--in", "train.py", "--output-format=json")
     assert done.returncode == 0, done.stderr
     assert [each["warnings"] for each in json.loads(done.stdout)["after"]] == [[], []]

@@ -83,12 +83,12 @@ PROBES = """
         return one(dtype) + len(sys.stdin.read())
 
     def patches(dtype):
-        np.ones = None
+        np.hanning = None
         os.environ["LEFT_BEHIND"] = "1"
         return np.full(1, 1, dtype)
 
     def after_patches(dtype):
-        assert "LEFT_BEHIND" not in os.environ
+        assert "LEFT_BEHIND" not in os.environ and np.hanning
         return np.ones(2, dtype)
 
     def unseeded(dtype):
