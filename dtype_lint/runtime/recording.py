@@ -135,6 +135,7 @@ class Recorder:
         for each in carried:
             each.taint.used = True
         inputs = self._flows([*operands, updated], key)
+        self.dtypes.update(arrays.dtype_name(x.dtype) for x in operands if arrays.is_float(x))
         for output in outputs:
             self.dtypes.add(arrays.dtype_name(output.dtype))
             array = arrays.to_numpy(output) if self._measure else None

@@ -152,10 +152,13 @@ class Twins(Tracer):
         size = storage.nbytes() // tensor.element_size()
         return twin if twin and (twin.dtype, len(twin.values)) == (tensor.dtype, size) else None
 
+    def _reserve(self, values: int) -> None:
+        if not self._has_room(self.held[0] + 4 * values):
+            raise MemoryError("they do not fit")
+
     def _new_twin(self, real: Any, values: Any = None) -> _Twin:
         storage = real.untyped_storage()
-        if not self._has_room(self.held[0] + 4 * storage.nbytes() // real.element_size()):
-            raise MemoryError("they do not fit")
+        self._reserve(storage.nbytes() // real.element_size())
         if values is None:
             values = real.new_empty(0).set_(storage).to(torch.float32, copy=True)
         twin = self._twins[storage] = _Twin(values, real.dtype, self)
@@ -170,6 +173,7 @@ class Twins(Tracer):
             return None
         if op.namespace != "aten":  # It may be the user's Python, or talk to other ranks.
             return ()
+        self._reserve(2 * sum(each.numel() for each in leaves if _can_have_twin(each)))
         written = set(map(id, written_by(op, args, kwargs)))
         updates_unsaid = "batch_norm" in op.__name__
 

@@ -24,11 +24,14 @@ from dtype_lint.watch.stalls import Gradients
 
 
 def _room() -> Callable[[int], bool]:
-    if not torch.cuda.is_initialized():
+    """Offer half of the memory that the run has never needed. What it has cached, it will use."""
+    cuda = torch.cuda
+    if not cuda.is_initialized():
         return fits_on_host
-    unused = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    limit = (torch.cuda.mem_get_info()[0] + unused) // 2
-    return lambda size: size < limit
+    (free, total), reserved = cuda.mem_get_info(), cuda.memory_reserved()
+    allowed = total * getattr(cuda, "get_per_process_memory_fraction", lambda: 1)()
+    spare = min(free + reserved, allowed) - max(cuda.max_memory_reserved(), reserved)
+    return lambda size: size < spare / 2
 
 
 class LiveStep:

@@ -62,9 +62,9 @@ class Snapshot:
     def attributes(self, module: Any) -> dict[str, Any]:
         return self._modules[id(module)][1] if id(module) in self._modules else vars(module)
 
-    def value(self, tensor: Any) -> Any:
+    def value(self, tensor: Any, *, on_device: bool = True) -> Any:
         _, values, device = self._tensors.get(id(tensor), (None, tensor.detach(), tensor.device))
-        return values.to(device)
+        return values.to(device) if on_device else values
 
     def original(self, tensor: Any) -> Any:
         """Return the float32 values that a buffer was cast from, if it was."""
