@@ -4,7 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from dtype_lint.analysis import masks, queries
 from dtype_lint.analysis.domain.events import Event, Trace
@@ -17,9 +17,6 @@ from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.modes import Mode, Setup
-
-if TYPE_CHECKING:
-    from dtype_lint.analysis.proofs.units import Proofs
 
 _EXACT = (Dtype.INT, Dtype.BOOL, Dtype.NUMBER)
 
@@ -109,6 +106,11 @@ class Graph:
         """Return the values that each expression and parameter took, if they were recorded."""
         return values_at(self._records.steps or ())
 
+    def site_of(self, statement: ast.AST) -> Site | None:
+        """Return the first run of a statement, if the runs were recorded."""
+        sites = (step.site for step in self._records.steps or ())
+        return next((site for site in sites if site.statement is statement), None)
+
     @cached_property
     def promotion_at(self) -> Mapping[Value, Clash]:
         return {promotion.op: promotion for promotion in self.promotions}
@@ -123,15 +125,7 @@ class Graph:
         )
         return [mask for mask in traced if mask is not None]
 
-    @cached_property
-    def proofs(self) -> "Proofs":
-        from dtype_lint.analysis.proofs.units import Proofs  # A clean file needs none.
-
-        return Proofs(self.definitions)
-
     def release(self) -> None:
-        if "proofs" in vars(self):
-            self.proofs.release()
         vars(self).clear()
 
 

@@ -22,6 +22,7 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in found) or ("",)
 
 
+_DATA = "data"  # As a package. Many a project lives in a plain folder of that name.
 GUESSES: dict[str, "Guess"] = {}
 
 
@@ -96,6 +97,18 @@ ACTIVATION = Guess(
     last="x h q k v hidden states state features feats feature embeds embeddings embedding emb "
     "logits scores query key value queries keys values residual latents activations probs attn "
     "kernel",
+)
+NEVER_A_NUMBER = Guess(
+    "arrays",
+    "an array, and never a Python number",
+    last="hidden states features feats embeds embeddings logits scores queries keys query latents "
+    "activations probs inputs images",
+)
+NEVER_INTEGERS = Guess(
+    "floats",
+    "a tensor of real numbers, and never of integers",
+    first="hidden",
+    last="hidden embeds embeddings logits latents activations probs",
 )
 FLOAT32_CODE = Guess(
     "float32-code",
@@ -235,7 +248,11 @@ def float32_file_name(path: str, names: Names) -> str:
     parent = os.path.basename(folder)
     is_listed = parent in FLOAT32_CODE.anywhere and not parent.startswith("test")
     said = FLOAT32_CODE.as_said(parent, names)
-    return parent if (is_listed if said is None else said) else ""
+    if is_listed if said is None else said:
+        return parent
+    packages = (each for each in (folder, os.path.dirname(folder)) if each.endswith(os.sep + _DATA))
+    is_data = any(os.path.isfile(os.path.join(each, "__init__.py")) for each in packages)
+    return _DATA if is_data and FLOAT32_CODE.as_said(_DATA, names) is not False else ""
 
 
 def spelt_name(node: ast.AST) -> str:

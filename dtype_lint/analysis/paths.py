@@ -4,6 +4,12 @@ import ast
 from collections.abc import Iterator
 
 from dtype_lint.analysis.domain.frames import Site
+from dtype_lint.analysis.domain.outlines import walk
+
+_BLOCKS = frozenset(ast.stmt.__subclasses__())
+_CHOICES = (
+    ast.IfExp, ast.BoolOp, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp,
+)  # fmt: skip
 
 
 def call_stack(site: Site) -> list[Site]:
@@ -41,3 +47,18 @@ def conditions(site: Site) -> dict[str, bool]:
 
 def loops(site: Site) -> list[ast.For | ast.While]:
     return [node for node, _ in _enclosing(site) if isinstance(node, ast.For | ast.While)]
+
+
+def around(site: Site) -> set[tuple[ast.AST, bool]]:
+    """Return the blocks around a site that a run may skip."""
+    return {pair for pair in _enclosing(site) if not isinstance(pair[0], ast.With)}
+
+
+def is_caught(site: Site) -> bool:
+    return any(isinstance(node, ast.Try) and node.handlers for node, _ in _enclosing(site))
+
+
+def is_optional(node: ast.AST, statement: ast.AST) -> bool:
+    """Tell whether a statement may run without one of its expressions, or repeat it."""
+    choices = (each for each in walk(statement, _BLOCKS) if isinstance(each, _CHOICES))
+    return any(each is not node and node in walk(each) for each in choices)

@@ -45,6 +45,12 @@ def _needs_brackets_here(text: SourceText, span: Span) -> bool:
     ).lstrip().startswith((".", "**", "[", "(", "@"))
 
 
+def _takes_a_conditional(text: SourceText, span: Span) -> bool:
+    before, after = text.before(span).rstrip(), text.after(span).lstrip()
+    opens = re.search(r"([(\[,]|[^=!<>]=|\breturn)$", before) or (not before and after[:1] == ",")
+    return bool(opens) and after[:1] in ("", ")", "]", ",", "#")
+
+
 def wrap(edit: Wrap, text: SourceText) -> list[Splice]:
     span, prefix, suffix = edit
     start, end = text.start(span), text.end(span)
@@ -61,12 +67,14 @@ def wrap(edit: Wrap, text: SourceText) -> list[Splice]:
             prefix, suffix = "(", ")" + suffix
         if is_operator and _needs_brackets_here(text, span):
             prefix, suffix = "(" + prefix, suffix + ")"
+    if re.match(r"\*\*\S", text.after(span)):  # Only simple operands hug their `**`.
+        return [insertion(start, prefix), Splice(*end, end[0], end[1] + 2, f"{suffix} ** ")]
     return [insertion(start, prefix)] * bool(prefix) + [insertion(end, suffix)]
 
 
 def prefer(edit: Prefer, text: SourceText) -> list[Splice]:
     start, end = text.start(edit.span), text.end(edit.span)
-    if edit.is_operand and not is_bracketed(text, edit.span):
+    if not _takes_a_conditional(text, edit.span):
         return [insertion(start, f"({edit.text}"), insertion(end, ")")]
     return [insertion(start, edit.text), insertion(end, "")]
 
@@ -81,7 +89,9 @@ def replace(edit: Replace, text: SourceText) -> list[Splice]:
     new = edit.text
     if "#" in text.source(edit.span) and edit.span.line != edit.span.end_line:
         raise CannotEdit  # a comment would be lost
-    if not isinstance(_parse(new), (*_ATOMS, cst.IfExp)) and _needs_brackets_here(text, edit.span):
+    node = _parse(new)
+    is_loose = isinstance(node, cst.IfExp) and not _takes_a_conditional(text, edit.span)
+    if is_loose or (not isinstance(node, _ATOMS) and _needs_brackets_here(text, edit.span)):
         new = f"({new})"
     return [Splice(*text.start(edit.span), *text.end(edit.span), new)]
 
@@ -135,3 +145,12 @@ def drop_right(edit: DropRight, text: SourceText) -> list[Splice]:
     line, column = text.start(edit.span)
     start = (line + len(lines) - 1, len(lines[-1]) + (column if len(lines) == 1 else 0))
     return [Splice(*start, *text.end(edit.span), "")]
+
+
+def as_new(source: str, like: str) -> str:
+    """Turn `torch.zeros(n, device=x.device)` into `x.new_zeros(n)`."""
+    call = cst.ensure_type(_parse(source), cst.Call)
+    maker = cst.ensure_type(call.func, cst.Attribute).attr.value
+    given = (each.with_changes(comma=cst.MaybeSentinel.DEFAULT) for each in call.args)
+    sizes = (_code(each).strip() for each in given if each.keyword is None)
+    return f"{like}.new_{maker}({', '.join(sizes)})"

@@ -18,10 +18,10 @@ class Spelling(NamedTuple):
     alias: str = ""
 
 
-def spell(dotted: str, imported: Mapping[str, str], local: Mapping[str, str]) -> Spelling:
-    """Say a dotted name through a file's top-level imports, or through a function's own."""
+def spell(dotted: str, imported: Mapping[str, str]) -> Spelling:
+    """`imported` has the local name for each dotted name that is imported."""
     dotted = in_own_keras(dotted, imported)
-    if text := _through_imports(dotted, {**imported, **local}):
+    if text := _through_imports(dotted, imported):
         return Spelling(text)
     package, alias = _package_of(dotted)
     return Spelling(alias + dotted.removeprefix(package), package, alias)
@@ -39,7 +39,6 @@ def new_import(spelling: Spelling, tree: ast.Module, used_on: int) -> Define:
 
 
 def _through_imports(dotted: str, imported: Mapping[str, str]) -> str | None:
-    """`imported` has the file's name for each dotted name that it imports."""
     prefix = dotted
     while prefix:
         if prefix in imported:

@@ -1,4 +1,4 @@
-"""Turn fixes into splices. It imports libcst, so a plain lint must not import it."""
+"""Turn the edits of fixes into splices. It imports libcst, so a plain lint must not import it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from dtype_lint.fixers import expressions, statements
 from dtype_lint.fixers.text import CannotEdit, SourceText, on_one_line
 from dtype_lint.model import edits
-from dtype_lint.model.edits import Define, Edit, Fix, InsertBefore, Lift, Span, Splice
+from dtype_lint.model.edits import Define, Edit, InsertBefore, Lift, Splice
 
 _FIXERS: dict[type, Callable[[Any, SourceText], list[Splice]]] = {
     edits.Wrap: expressions.wrap,
@@ -25,20 +25,20 @@ _Key = tuple[type, Edit]
 
 
 class Plan(NamedTuple):
-    """Splices in order, none overlapping, and the fixes that they carry out."""
+    """Splices in order, none overlapping, and the places of the fixes that they carry out."""
 
     splices: list[Splice]
-    applied: list[Fix]
+    applied: list[int]
 
 
-def plan(source: SourceText, fixes: Sequence[Fix]) -> Plan:
+def plan(source: SourceText, fixes: Sequence[Sequence[Edit]]) -> Plan:
     """Take the fixes in turn. One that touches a line of an earlier one waits for the next pass."""
     done: dict[_Key, list[Splice]] = {}
     made: set[_Key] = set()
     taken: set[int] = set()
     applied = []
-    for fix in fixes:
-        new = [edit for edit in fix.edits if (type(edit), edit) not in made]
+    for index, fix in enumerate(fixes):
+        new = [edit for edit in fix if (type(edit), edit) not in made]
         lines = edited_lines(new)
         if not taken.isdisjoint(lines):
             continue
@@ -48,7 +48,7 @@ def plan(source: SourceText, fixes: Sequence[Fix]) -> Plan:
             continue
         made.update((type(edit), edit) for edit in new)
         taken |= lines
-        applied.append(fix)
+        applied.append(index)
     return Plan(_in_order(done), applied)
 
 
@@ -59,6 +59,7 @@ def edited_lines(fix_edits: Sequence[Edit], between: bool = True) -> set[int]:
         for edit in fix_edits
         if not isinstance(edit, Define)
     ]
+    spans += [each for edit in fix_edits if isinstance(edit, Lift) for each in edit.repeats]
     if between and any(isinstance(edit, Lift | InsertBefore) for edit in fix_edits):
         return set(
             range(min(span.line for span in spans), max(span.end_line for span in spans) + 1)
@@ -72,16 +73,15 @@ def _splices(fix_edits: Sequence[Edit], text: SourceText) -> dict[_Key, list[Spl
         if not isinstance(edit, Lift):
             done[type(edit), edit] = _FIXERS[type(edit)](edit, text)
             continue
-        inner = {key: done.pop(key) for key in list(done) if _is_inside(key[1], edit.span)}
+        inner = {key: done.pop(key) for key in list(done) if _is_inside(key[1], edit)}
         code = on_one_line(text.edited(edit.span, _in_order(inner)))
         lines = InsertBefore(edit.statement, f"{edit.name} = {code}{edit.then}")
         done[InsertBefore, lines] = statements.insert_before(lines, text)
-        (line, column), (end_line, end_column) = text.start(edit.span), text.end(edit.span)
-        is_atom = edit.use.isidentifier() or (edit.use[0], edit.use[-1]) == ("(", ")")
-        brackets = is_atom and expressions.is_bracketed(text, edit.span)
-        done[Lift, edit] = [
-            Splice(line, column - brackets, end_line, end_column + brackets, edit.use)
-        ]
+        for span in (edit.span, *edit.repeats):
+            (line, column), (end_line, end_column) = text.start(span), text.end(span)
+            brackets = expressions.is_bracketed(text, span)
+            named = Splice(line, column - brackets, end_line, end_column + brackets, edit.name)
+            done[Lift, edit._replace(span=span)] = [named]
     return done
 
 
@@ -91,8 +91,11 @@ def _innermost_lift_first(edit: Edit) -> tuple[int, ...]:
     return edit.span.end_line, edit.span.end_column, -edit.span.line, -edit.span.column
 
 
-def _is_inside(edit: Edit, span: Span) -> bool:
+def _is_inside(edit: Edit, lift: Lift) -> bool:
+    span = lift.span
     if isinstance(edit, Define | InsertBefore | edits.InsertAfter):
+        return False
+    if isinstance(edit, edits.Wrap) and edit.span == span and lift.is_bare:
         return False
     return span[:2] <= edit.span[:2] and edit.span[2:] <= span[2:]
 

@@ -1,48 +1,41 @@
-"""Break the lines that a fix made too long. Only white space, brackets and commas are added.
+"""Lay out the statements that a fix changed. ruff places the line breaks and brackets.
 
-A formatter would also respell the rest of the statement, and a fix changes only its own bytes.
+It would also respell the rest of a statement, so every other byte is taken from the original.
 """
 
 import ast
-import keyword
+import io
 import re
+import subprocess
 import tokenize
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from itertools import pairwise
+from textwrap import indent
 from typing import NamedTuple
 
-from dtype_lint.fixers.text import SourceText, on_one_line
+from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
+
 from dtype_lint.model.edits import PRAGMA, Splice
 from dtype_lint.source.python import SourceError, parse_text
 
 _USUAL_WIDTHS = (79, 80, 88, 100, 120)
-_MOST_TOKENS = 250
+_WIDEST, _DEEPEST = 320, 24  # That ruff accepts, for a line and for one indentation.
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
-_OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
-# A line inside brackets breaks before the loosest of these that it has.
-_BREAKS = (
-    ("for",), ("if", "else"), ("or",), ("and",), ("==", "!=", "<", ">", "<=", ">=", "is", "in"),
-    ("|",), ("&",), ("+", "-"), ("*", "/", "@", "//", "%"),
-)  # fmt: skip
-# Lines that are hard to read, and how many more lines it is worth to avoid one.
-_AWKWARD = [
-    (re.compile(pattern), cost)
-    for pattern, cost in (
-        (r"^\s*[)\]}]+ (if|else|and|or|in|is|==) ", 4),
-        (r"^\s*[)\]}]+ [-+*/@]", 2),
-        (r"^\s*[)\]}].*[(\[{]$", 1),
-        (r"[\w)\]]\[$|\S (and|or|if|else) \S.*\($", 3),
-    )
-]
+_HEADERS = (ast.If, ast.While, ast.With, ast.For)
+_LAYOUT = ("(", ")", ",", "")
+_SEPARATOR = "__dtype_lint__\n"
+
+
+class Changed(NamedTuple):
+    text: str
+    tree: ast.Module
+    lines: Iterable[int]
 
 
 class _Token(NamedTuple):
     gap: str  # The white space before it.
     text: str
-
-
-Tokens = tuple[_Token, ...]
 
 
 def own_width(text: str) -> int:
@@ -53,78 +46,43 @@ def own_width(text: str) -> int:
     return max(_USUAL_WIDTHS[0], min(usual, max(code, default=0)))
 
 
-def wrap_lines(
-    text: str, tree: ast.Module, lines: Iterable[int], width: int, indent: str = ""
-) -> list[Splice]:
-    """Return the splices that bring some lines within a width, where that can be done."""
-    source = SourceText(text)
-    long_lines: dict[ast.stmt, list[int]] = {}
-    for number in sorted(set(lines)):
-        line = source.lines[number - 1]
-        is_long = len(line) > width and not PRAGMA.search(line)
-        if is_long and (statement := _statement_at(tree, number)):
-            long_lines.setdefault(statement, []).append(number)
-    layout, splices = _Layout(width, indent or source.indent_unit()), []
-    for statement, numbers in long_lines.items():
-        splices += _wrap_statement(source, statement, numbers, layout)
-    return sorted(splices)
-
-
-def _wrap_statement(
-    source: SourceText, statement: ast.stmt, numbers: list[int], layout: "_Layout"
-) -> list[Splice]:
-    """Break each long line by itself. Only if that is not enough, lay out the whole statement."""
-    first, last = statement.lineno, statement.end_lineno or 0
-    old = source.lines[first - 1 : last]
-    if old[0][: statement.col_offset].strip():
-        return []
-    broken = {n: _wrapped(old, n - first + 1, layout) or [old[n - first]] for n in numbers}
-    widest = max(len(line) for lines in broken.values() for line in lines)
-    if widest > layout.width and _can_be_joined(statement, old):
-        whole = _wrapped([on_one_line("\n".join(old))], 1, layout)
-        if whole and max(map(len, whole)) < widest and _syntax(whole) == _syntax(old):
-            return [Splice(first, 0, last, len(old[-1]), "\n".join(whole))]
-    new = [line for n in range(first, last + 1) for line in broken.get(n, [old[n - first]])]
-    if _syntax(new) != _syntax(old):
-        return []
+def rewrap(texts: Sequence[Changed], width: int, unit: str) -> list[list[Splice]]:
+    """Return the splices for each text. `unit` is one level of indentation."""
+    wanted = [list(_statements(each, width)) for each in texts]
+    old = [statement.text for own in wanted for statement in own]
+    new = iter(_formatted(old, width, unit) if old else ())
     return [
-        Splice(n, 0, n, len(old[n - first]), "\n".join(lines))
-        for n, lines in broken.items()
-        if max(map(len, lines)) < len(old[n - first])
+        [
+            statement._replace(text=laid_out)
+            for statement in own
+            if _is_better(laid_out := _respelt(next(new), statement.text), statement.text, width)
+        ]
+        for own in wanted
     ]
 
 
-def _can_be_joined(statement: ast.stmt, lines: list[str]) -> bool:
-    is_fragile = any(re.search(r"#|\\$|\"\"\"|'''", line) for line in lines)
-    return len(lines) > 1 and not (hasattr(statement, "body") or is_fragile)
+def _is_better(new: str, old: str, width: int) -> bool:
+    """A statement that fits gains no line: its author may not use a formatter."""
+    fits = all(len(line) <= width for line in old.split("\n"))
+    return new != old and not (fits and new.count("\n") > old.count("\n"))
 
 
-def _syntax(lines: list[str]) -> str:
-    """Return a statement's tree. The header lets it be indented, or begin with `elif`."""
-    first = lines[0].lstrip()
-    indent = lines[0].removesuffix(first)
-    header = ("if 1:\n" if indent else "") + (f"{indent}if 1: pass\n" * first.startswith("elif"))
-    try:
-        return ast.dump(parse_text(header + "\n".join(lines), ""))
-    except SourceError:
-        return "\n".join(lines)
-
-
-def _wrapped(statement: list[str], row: int, layout: "_Layout") -> list[str] | None:
-    """Break one of a statement's lines, which count from 1."""
-    found, width = _tokens_of_line(statement, row), layout.width
-    if found is None:
-        return None
-    tokens, depth, comment = found
-    if any(each.text == ";" for each in tokens) or len(tokens) > _MOST_TOKENS:
-        return None
-    lines = layout.of(tokens, tokens[0].gap, depth > 0, row == 1)
-    if comment and len(lines[-1] + comment) > width and len(lines[0] + comment) > width:
-        return [tokens[0].gap + comment.strip(), *lines]
-    holder = -1 if len(lines[-1] + comment) <= width else 0
-    lines = list(lines)
-    lines[holder] += comment
-    return lines
+def _statements(changed: Changed, width: int) -> Iterator[Splice]:
+    """Yield those that are now too long, or that a formatter had spread over several lines."""
+    lines, done = changed.text.split("\n"), 0
+    for number in sorted(set(changed.lines)):
+        if number <= done or (statement := _statement_at(changed.tree, number)) is None:
+            continue
+        first, last = statement.lineno, statement.end_lineno or 0
+        if isinstance(statement, _HEADERS):
+            last = statement.body[0].lineno - 1
+        own = lines[first - 1 : last]
+        text = "\n".join(own)
+        is_spread = own[1:] and own[0].endswith(("(", "[", "{")) and own[-1].lstrip()[:1] in ")]}"
+        is_fragile = PRAGMA.search(text) or re.search(r"\"\"\"|'''|;", text) or not _syntax(text)
+        if (len(lines[number - 1]) > width or is_spread) and number <= last and not is_fragile:
+            done = last
+            yield Splice(first, 0, last, len(own[-1]), text)
 
 
 def _statement_at(tree: ast.Module, line: int) -> ast.stmt | None:
@@ -148,151 +106,78 @@ def _last_line(node: ast.stmt | ast.ExceptHandler | ast.match_case) -> int:
     return (node.body[-1] if isinstance(node, ast.match_case) else node).end_lineno or 0
 
 
-def _tokens_of_line(lines: Sequence[str], row: int) -> tuple[Tokens, int, str] | None:
-    """Return a line's tokens, how many brackets are open before it, and its comment."""
-    line = lines[row - 1]
-    feed = iter([each + "\n" for each in lines[:row]])
-    tokens: list[_Token] = []
-    depth = done = in_string = 0
+def _margin(statement: str) -> str:
+    return statement.removesuffix(statement.lstrip())
+
+
+def _whole(statement: str, unit: str = " ") -> str:
+    """Give a block's header a body."""
+    is_header = re.match(r"\s*(if|while|with|for)\b", statement)
+    return statement.lstrip() + f"\n{unit}pass" * bool(is_header)
+
+
+def _syntax(statement: str) -> str:
     try:
-        for token in tokenize.generate_tokens(lambda: next(feed, "")):
-            name = tokenize.tok_name[token.type]
-            if token.start[0] > row or (name == "COMMENT" and token.start[0] == row):
-                break
-            if token.end[0] < row:
-                depth += (token.string in _OPENERS) - (token.string in _CLOSERS)
-            elif token.start[0] != token.end[0] and token.string.strip():
-                return None  # A string of several lines.
-            elif token.string.strip():
-                text = line[token.start[1] : token.end[1]]
-                if in_string:  # Since Python 3.12, an f-string comes in pieces.
-                    text = tokens[-1].text + line[done : token.end[1]]
-                    tokens[-1] = tokens[-1]._replace(text=text)
-                else:
-                    tokens.append(_Token(line[done : token.start[1]], text))
-                in_string += name.endswith("STRING_START") - name.endswith("STRING_END")
-                done = token.end[1]
-    except (tokenize.TokenError, SyntaxError):
-        pass  # The statement goes on below this line.
-    rest = line[done:]
-    if not tokens or (rest.strip() and not rest.lstrip().startswith("#")):
-        return None
-    return tuple(tokens), depth, rest.rstrip()
+        return ast.dump(parse_text(_whole(statement), ""))
+    except SourceError:
+        return ""
 
 
-class _Layout:
-    """Tries the ways in which a line can break, and keeps the one that reads best."""
-
-    def __init__(self, width: int, unit: str) -> None:
-        self.width, self._unit = width, unit
-        self.of = cache(self._best)
-
-    def _best(self, tokens: Tokens, indent: str, bracketed: bool, whole: bool = False) -> list[str]:
-        line = indent + tokens[0].text + "".join(gap + text for gap, text in tokens[1:])
-        if len(line) <= self.width:
-            return [line]
-        if bracketed and (parts := _parts(tokens)):
-            return [each for part in parts for each in self.of(part, indent, True)]
-        ways = [[line], *self._ways(tokens, indent, bracketed, whole)]
-        return min(ways, key=self._cost)
-
-    def _cost(self, lines: list[str]) -> tuple[int, int, int]:
-        over = sum(max(len(line) - self.width, 0) for line in lines)
-        awkward = sum(cost for line in lines for pattern, cost in _AWKWARD if pattern.search(line))
-        return over, len(lines) + awkward, max(map(len, lines))
-
-    def _ways(
-        self, tokens: Tokens, indent: str, bracketed: bool, whole: bool
-    ) -> Iterator[list[str]]:
-        inner = indent + self._unit
-        for start, end in _groups(tokens):
-            body = tokens[start + 1 : end]
-            middle = self.of(body, inner, True)
-            if len(middle) > 1 and _takes_last_comma(tokens, start, body):
-                middle = self.of((*body, _Token("", ",")), inner, True)
-            head = self.of(tokens[: start + 1], indent, bracketed)
-            yield [*head, *middle, *self.of(tokens[end:], indent, bracketed)]
-        if whole and (span := _value_span(tokens)):
-            start, end = span
-            head = self.of((*tokens[:start], _Token(" ", "(")), indent, False)
-            tail = indent + ")" + "".join(each.text for each in tokens[end:])
-            yield [*head, *self.of(tokens[start:end], inner, True), tail]
-        for index in _method_calls(tokens) if bracketed else ():
-            yield [*self.of(tokens[:index], indent, True), *self.of(tokens[index:], indent, True)]
+def _formatted(statements: list[str], width: int, unit: str) -> Iterator[str]:
+    """Format them in one run, each as deep as it stands."""
+    depths = [-(-len(_margin(each)) // len(unit)) for each in statements]
+    source = _SEPARATOR.join(
+        "".join(f"{unit * level}if 1:\n" for level in range(depth))
+        + indent(_whole(statement, unit) + "\n", unit * depth)
+        for statement, depth in zip(statements, depths, strict=True)
+    )
+    options = {
+        "line-length": min(width, _WIDEST),
+        "indent-width": 4 if "\t" in unit else min(len(unit), _DEEPEST),
+        "format.indent-style": '"tab"' if "\t" in unit else '"space"',
+        "format.quote-style": '"preserve"',
+    }
+    command = [find_ruff_bin(), "format", "--isolated", "--no-cache", "-"]
+    command += [f"--config={key}={value}" for key, value in options.items()]
+    done = subprocess.run(command, input=source.encode(errors="replace"), capture_output=True)
+    parts = done.stdout.decode().split(_SEPARATOR)
+    if len(parts) != len(statements):  # A long line is better than no fix.
+        yield from statements
+        return
+    for part, statement, depth in zip(parts, statements, depths, strict=True):
+        lines = part.strip("\n").split("\n")[depth:]
+        lines = lines[: -1 if _whole(statement) != statement.lstrip() else None]
+        yield indent(
+            "\n".join(each.removeprefix(unit * depth) for each in lines), _margin(statement)
+        )
 
 
-def _outermost(tokens: Tokens) -> list[int]:
-    """Return the places of the tokens that no bracket of this line encloses."""
-    depths, depth = [], 0
-    for token in tokens:
-        depth -= token.text in _CLOSERS
-        depths.append(depth)
-        depth += token.text in _OPENERS
-    lowest = min(depths)
-    return [index for index, each in enumerate(depths) if each == lowest]
-
-
-def _groups(tokens: Tokens) -> Iterator[tuple[int, int]]:
-    """Yield the outermost pairs of brackets that hold something, the last one first."""
-    opened: list[int] = []
-    pairs: list[tuple[int, int]] = []
-    for index, token in enumerate(tokens):
-        if token.text in _OPENERS:
-            opened.append(index)
-        elif token.text in _CLOSERS and opened:
-            start = opened.pop()
-            pairs = [pair for pair in pairs if pair[0] < start] + [(start, index)]
-    return (pair for pair in reversed(pairs) if pair[1] > pair[0] + 1)
-
-
-def _parts(tokens: Tokens) -> list[Tokens]:
-    """Split at the commas, or else at the loosest operators."""
-    outer = _outermost(tokens)
-    texts = [tokens[index].text for index in outer]
-    if tokens[0].text in _CLOSERS or texts.count(":") != texts.count("lambda"):
-        return []
-    cuts, in_parameters = [], False
-    for index in outer[:-1] if "for" not in texts else ():
-        text = tokens[index].text
-        in_parameters = text == "lambda" or (in_parameters and text != ":")
-        cuts += [index + 1] * (text == "," and not in_parameters)
-    for operators in _BREAKS:
-        cuts = cuts or [
-            i
-            for i in outer[1:]
-            if tokens[i].text in operators and _ends_operand(tokens[i - 1].text)
-        ]
-    bounds = zip([0, *cuts], [*cuts, len(tokens)], strict=True)
-    return [tokens[start:end] for start, end in bounds] if cuts else []
-
-
-def _ends_operand(text: str) -> bool:
-    if keyword.iskeyword(text):
-        return text in ("None", "True", "False")
-    return text in _CLOSERS or text[-1].isalnum() or text[-1] in "_.'\""
-
-
-def _takes_last_comma(tokens: Tokens, start: int, body: Tokens) -> bool:
-    is_call = start > 0 and tokens[start].text == "(" and _ends_operand(tokens[start - 1].text)
-    texts = [body[index].text for index in _outermost(body)]
-    return is_call and "," in texts and texts[-1] != "," and "for" not in texts
-
-
-def _value_span(tokens: Tokens) -> tuple[int, int] | None:
-    """Return the tokens of a statement's value or test, which may be put in brackets."""
-    if sum((each.text in _OPENERS) - (each.text in _CLOSERS) for each in tokens):
-        return None
-    if tokens[0].text in ("if", "elif", "while"):
-        return (1, len(tokens) - 1) if tokens[-1].text == ":" else None
-    if tokens[0].text == "return":
-        return 1, len(tokens)
-    if keyword.iskeyword(tokens[0].text):
-        return None
-    assigns = (i for i in _outermost(tokens) if re.fullmatch(r"[-+*/@]?=", tokens[i].text))
-    return next(((index + 1, len(tokens)) for index in assigns), None)
-
-
-def _method_calls(tokens: Tokens) -> list[int]:
-    return [
-        i for i in _outermost(tokens)[1:] if tokens[i].text == "." and tokens[i - 1].text == ")"
+def _tokens(statement: str) -> list[_Token]:
+    starts = [0, *(each.end() for each in re.finditer("\n", statement)), len(statement)]
+    found = tokenize.generate_tokens(io.StringIO(statement).readline)
+    places = [
+        [starts[line - 1] + column for line, column in (each.start, each.end)]
+        for each in found
+        if each.string.strip()
     ]
+    pairs = pairwise([[0, 0], *places])
+    return [
+        _Token(statement[done:start], statement[start:end]) for (_, done), (start, end) in pairs
+    ]
+
+
+def _respelt(new: str, old: str) -> str:
+    """Return the new layout with the old words, and the old spaces within each line."""
+    tokens, earlier = _tokens(new), _tokens(old)
+    mine, theirs = (
+        [n for n, each in enumerate(own) if each.text not in _LAYOUT and each.text[0] != "#"]
+        for own in (tokens, earlier)
+    )
+    if len(mine) != len(theirs):
+        return old
+    for here, there in zip(mine, theirs, strict=True):
+        gap, text = earlier[there]
+        is_moved = "\n" in gap + tokens[here].gap or tokens[here - 1].text in _LAYOUT
+        tokens[here] = _Token(tokens[here].gap if is_moved else gap, text)
+    result = "".join(gap + text for gap, text in tokens)
+    return result if _syntax(result) == _syntax(old) else old

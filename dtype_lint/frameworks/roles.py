@@ -50,7 +50,7 @@ KEYWORDS = {
     LOW: "min a_min x_min clip_value_min min_value",
     HIGH: "max a_max x_max clip_value_max max_value",
     NUMBER: "start stop end limit step delta",
-    DTYPE: "dtype preferred_element_type out_type new_dtype",
+    DTYPE: "dtype preferred_element_type out_type out_dtype new_dtype",
     AXIS: "dim axis axes",
     EPSILON: "eps epsilon",
     INDEX: "index indices",

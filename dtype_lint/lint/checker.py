@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from dtype_lint.lint.settings import Policy
 from dtype_lint.model.catalogue import NOT_CHECKED, RULES
 from dtype_lint.model.findings import Finding
 from dtype_lint.model.halves import Half, Halves
+from dtype_lint.model.intents import Fix
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support.hazard import LEVELS, Check, Hazard, Rule
 from dtype_lint.rules.support.rewrite import span
@@ -26,6 +27,7 @@ from dtype_lint.rules.support.rewrite import span
 _RECURSION_LIMIT = 6000
 # A cast model has every hazard of autocast but this one, which needs an analysis of its own.
 _MISMATCH = "MXP108"
+_MOST_CONTEXTS = 8
 _CLASHES = ("MXP101", "MXP102")
 
 
@@ -96,28 +98,30 @@ def _findings(codes: list[str], graph: Graph, policy: Policy) -> list[Finding]:
     for code in () if graph.is_empty else codes:
         rule, check = rules.load(code)
         if rule.mode is None or rule.mode in policy.setup.modes:
-            findings += [
-                _finding(rule, each, graph, halves) for each in _run(rule, check, graph, halves)
-            ]
+            found = _run(rule, check, graph, halves, code in policy.named_codes)
+            findings += [_finding(rule, each, fix, graph, halves) for each, fix in found]
     return findings
 
 
-def _run(rule: Rule, check: Check, graph: Graph, halves: Halves) -> Iterable[Hazard]:
-    """Return a rule's hazards, one for each place however many calls reach it."""
-    merged: dict[ast.AST, Hazard] = {}
+def _run(
+    rule: Rule, check: Check, graph: Graph, halves: Halves, with_notes: bool
+) -> Iterator[tuple[Hazard, Fix | None]]:
+    """Yield a rule's hazards, one for each place however many calls reach it."""
+    by_place: dict[ast.AST, list[Hazard]] = {}
     for hazard in check(graph):
-        if not hazard.halves & halves:
+        if hazard.halves & halves:
+            by_place.setdefault(hazard.node, []).append(hazard)
+    for hazards in by_place.values():
+        level = max((each.level(rule.level) for each in hazards), key=LEVELS.index)
+        if level == "note" and not with_notes:
             continue
-        known = merged.setdefault(hazard.node, hazard)
-        best = max(
-            known,
-            hazard,
-            key=lambda each: (LEVELS.index(each.level(rule.level)), each.fix is not None),
-        )
-        if best.fix and any(each.fix and not each.fix.safe for each in (known, hazard)):
-            best = best._replace(fix=best.fix._replace(safe=False))
-        merged[hazard.node] = best
-    return merged.values()
+        hazards.sort(key=lambda each: each.level(rule.level) != level)
+        fixes = [(e, e.attempt.fix if e.attempt else None) for e in hazards[:_MOST_CONTEXTS]]
+        worst = (pair for pair in fixes if pair[0].level(rule.level) == level)
+        hazard, fix = max(worst, key=lambda pair: pair[1] is not None)
+        if fix and any(other and not other.safe for _, other in fixes):
+            fix = fix._replace(safe=False)
+        yield hazard, fix
 
 
 def _concerns(rule: Rule, hazard: Hazard, graph: Graph, halves: Halves) -> str:
@@ -129,7 +133,7 @@ def _concerns(rule: Rule, hazard: Hazard, graph: Graph, halves: Halves) -> str:
     return f"[{(rule.mode or hazard.mode or usual).value}, {types}]"
 
 
-def _finding(rule: Rule, hazard: Hazard, graph: Graph, halves: Halves) -> Finding:
+def _finding(rule: Rule, hazard: Hazard, fix: Fix | None, graph: Graph, halves: Halves) -> Finding:
     module = graph.module
 
     def column(line: int, offset: int) -> int:
@@ -141,5 +145,5 @@ def _finding(rule: Rule, hazard: Hazard, graph: Graph, halves: Halves) -> Findin
     return Finding(
         rule.code, hazard.level(rule.level), message, module.path,
         line, column(line, offset), end_line, column(end_line, end_offset),
-        hazard.related, hazard.fix, hazard.assumptions(), anchor_at(module.tree, line, offset),
+        hazard.related, fix, hazard.assumptions(), anchor_at(module.tree, line, offset),
     )  # fmt: skip

@@ -115,11 +115,7 @@ class Engine:
         self, source: Source, policy: Policy, tree: ast.Module | None = None, *, noqa: bool = True
     ) -> list[Finding]:
         """Return the findings that are selected and not suppressed, placed in `source.text`."""
-        findings = [
-            _with_configured_safety(finding, policy)
-            for finding in self._analyse(source, policy, tree)
-            if finding.level != "note" or finding.code in policy.named_codes
-        ]
+        findings = [_with_configured_safety(e, policy) for e in self._analyse(source, policy, tree)]
         if source.unreadable and NOT_CHECKED in policy.codes:
             findings += [_as_finding(source.path, error) for error in source.unreadable]
             findings.sort(key=lambda finding: finding.line)
@@ -179,6 +175,10 @@ class Engine:
 
             loop = FixLoop(check, job.action == "fix-unsafe", excused, job.line_length)
             edited, findings, handled, self._warnings = loop.run(source, findings)
+        muted = sorted({each.code for each in findings} & {*job.policy.muted})
+        if muted and job.action.startswith("fix"):
+            codes = ", ".join(muted)
+            self._warnings.append(f"{codes} was left alone, as flake8's settings mute it here")
         if edited.data == source.data:
             return before, None
         counts = Counter(each.code for each in handled)
@@ -197,7 +197,7 @@ class Engine:
         if not suppressions.directives:
             return [], None
         # A comment is needed as long as any selection of rules would report its line.
-        findings = self._analyse(source, Policy(tuple(RULES), (), names=job.policy.names), tree)
+        findings = self._analyse(source, Policy((*RULES,), (*RULES,), names=job.policy.names), tree)
         unused = list(find_unused(suppressions, findings))
         before = describe(source, [each.as_finding(source.path) for each in unused])
         if job.with_edits:
@@ -218,7 +218,7 @@ class Engine:
 
 
 def _with_configured_safety(finding: Finding, policy: Policy) -> Finding:
-    if finding.fix is None or finding.code in policy.unfixable:
+    if finding.fix is None or finding.code in (*policy.unfixable, *policy.muted):
         return finding._replace(fix=None)
     if finding.code in policy.unsafe_fixes:
         return finding._replace(fix=finding.fix._replace(safe=False))
@@ -231,11 +231,12 @@ def _described(job: FileJob, source: Source, findings: Sequence[Finding]) -> lis
     diagnostics = describe(source, findings)
     if not (job.with_edits and any(each.fix for each in findings)):
         return diagnostics
-    from dtype_lint.lint.fix_edits import FixSpeller
+    from dtype_lint.lint.fix_edits import edits_for
 
-    speller = FixSpeller(source, source.parse(), job.line_length)
+    fixes = [each.fix for each in findings if each.fix]
+    edits = iter(edits_for(fixes, source, source.parse(), job.line_length))
     return [
-        diagnostic._replace(edits=speller.edits(finding.fix)) if finding.fix else diagnostic
+        diagnostic._replace(edits=next(edits)) if finding.fix else diagnostic
         for diagnostic, finding in zip(diagnostics, findings, strict=True)
     ]
 

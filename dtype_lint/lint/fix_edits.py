@@ -1,54 +1,78 @@
-"""One fix as edits that another program can apply. It imports libcst."""
+"""Each fix as edits that another program can apply. It imports libcst."""
 
 import ast
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
-from dtype_lint.fixers import planning, wrapping
+from dtype_lint.fixers import planning, spelling, wrapping
 from dtype_lint.fixers.text import SourceText
 from dtype_lint.lint.fixing import written_lines
 from dtype_lint.model.diagnostics import TextEdit
-from dtype_lint.model.edits import Fix, Splice
+from dtype_lint.model.edits import Splice
+from dtype_lint.model.intents import Fix
 from dtype_lint.source.differences import differences, text_edits
 from dtype_lint.source.python import Source, SourceError
 from dtype_lint.source.workspace import Buffer
 
 
-class FixSpeller:
-    """Spells the fixes of one file, each as `--fix` would write it if it were the only one.
+class _Unit(NamedTuple):
+    """A function or a top-level statement, before and after one fix."""
+
+    shift: int  # From its own lines to the file's.
+    old: str
+    new: Source
+    changed: wrapping.Changed
+
+
+def edits_for(
+    fixes: Sequence[Fix], source: Source, tree: ast.Module, width: int | None
+) -> list[tuple[TextEdit, ...]]:
+    """Spell each fix as `--fix` would if it were the only one, or not at all if it would not.
 
     A file may have hundreds, so each works on the function that it edits, and not on the file.
     """
-
-    def __init__(self, source: Source, tree: ast.Module, width: int | None) -> None:
-        self._source, self._text = source, SourceText(source.text)
-        self._starts = sorted({1, *_unit_starts(tree.body, source), len(source.lines) + 1})
-        self._width = width or wrapping.own_width(source.text)
-
-    def edits(self, fix: Fix) -> tuple[TextEdit, ...]:
-        """Return none for a fix that `--fix` would leave out too."""
+    text = SourceText(source.text)
+    starts = sorted({1, *_unit_starts(tree.body, source), len(source.lines) + 1})
+    edited: list[list[_Unit]] = []
+    for fix in fixes:
         try:
-            planned = planning.plan(self._text, [fix]).splices
-            units = groupby(planned, lambda each: bisect_left(self._starts, each.line + 1))
-            splices = [each for index, own in units for each in self._laid_out(index, list(own))]
-            return text_edits(self._source, splices)
+            planned = planning.plan(text, [spelling.edits_of(fix, tree, text)]).splices
+            units = groupby(planned, lambda each: bisect_left(starts, each.line + 1))
+            edited.append([_edited(source, starts[n - 1], starts[n], own) for n, own in units])
         except Exception:  # A bad fix costs only itself, and `--fix` says what is wrong with it.
-            return ()
+            edited.append([])
+    changed = [unit.changed for own in edited for unit in own]
+    width = width or wrapping.own_width(source.text)
+    breaks = iter(wrapping.rewrap(changed, width, text.indent_unit()))
+    return [_as_edits(source, [(unit, next(breaks)) for unit in own]) for own in edited]
 
-    def _laid_out(self, index: int, splices: Sequence[Splice]) -> Iterator[Splice]:
-        first, end = self._starts[index - 1 : index + 1]
-        header = ["class _:"] if self._source.line(first)[:1].isspace() else []
-        lines = [*header, *self._source.lines[first - 1 : end - 1]]
-        text = "\n".join(lines) + "\n" * (end <= len(self._source.lines))
-        unit, shift = Buffer(self._source.path, text), first - 1 - len(header)
-        splices = [_moved(each, -shift) for each in splices]
-        edited = unit.apply(splices)
-        if edited.compile_errors() - unit.compile_errors():
-            raise SourceError("the result would not compile")
-        written, indent = written_lines(splices), self._text.indent_unit()
-        breaks = wrapping.wrap_lines(edited.text, edited.parse(), written, self._width, indent)
-        return (_moved(each, shift) for each in differences(unit.text, edited.apply(breaks).text))
+
+def _edited(source: Source, first: int, end: int, splices: Iterable[Splice]) -> _Unit:
+    header = ["class _:"] if source.line(first)[:1].isspace() else []
+    lines = [*header, *source.lines[first - 1 : end - 1]]
+    old = Buffer(source.path, "\n".join(lines) + "\n" * (end <= len(source.lines)))
+    shift = first - 1 - len(header)
+    splices = [_moved(each, -shift) for each in splices]
+    new = old.apply(splices)
+    if new.compile_errors() - old.compile_errors():
+        raise SourceError("the result would not compile")
+    return _Unit(
+        shift, old.text, new, wrapping.Changed(new.text, new.parse(), written_lines(splices))
+    )
+
+
+def _as_edits(source: Source, units: list[tuple[_Unit, list[Splice]]]) -> tuple[TextEdit, ...]:
+    splices = [
+        _moved(each, unit.shift)
+        for unit, breaks in units
+        for each in differences(unit.old, unit.new.apply(breaks).text)
+    ]
+    try:
+        return text_edits(source, splices)
+    except SourceError:
+        return ()
 
 
 def _unit_starts(body: list[ast.stmt], source: Source) -> Iterator[int]:

@@ -1,10 +1,12 @@
 """Infer from a whole project how it runs, so that no finding depends on which files are named."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from dtype_lint.analysis import switches
+from dtype_lint.analysis.uses import uses_in
 from dtype_lint.model.modes import MODES, Setup
 from dtype_lint.model.names import Names
 from dtype_lint.source.excerpts import bracketed_statements
@@ -12,6 +14,9 @@ from dtype_lint.source.loading import load_source
 from dtype_lint.source.projects import marked_root
 from dtype_lint.source.python import SourceError, read_bytes
 
+_MAY_USE = re.compile(
+    rb"jit|trace|fx|export|quantiz|bit|nested|GradScaler|isnan|isinf|isneginf|isfinite|nan_to_num|\.(half|float|bfloat16|to)\("
+)
 _MOST_FILES = 20_000
 _LARGEST_FILE = 20_000_000
 _EVERYTHING = {*MODES, *switches.HALF_TYPES, switches.TYPED}
@@ -21,6 +26,7 @@ class Inference(NamedTuple):
     """Where each sign was first seen, as a path and a line."""
 
     seen: dict[str, tuple[str, int]]
+    uses: tuple[str, ...] = ()
 
     @property
     def half_types(self) -> tuple[str, ...]:
@@ -32,7 +38,7 @@ class Inference(NamedTuple):
         modes = tuple(mode for mode in MODES if mode in self.seen)
         is_typed = switches.TYPED in self.seen
         shown = (each for each in self.seen if is_typed or each not in switches.HALF_TYPES)
-        return Setup(modes or MODES, tuple(sorted(shown)))
+        return Setup(modes or MODES, tuple(sorted(shown)), self.uses)
 
 
 class Projects:
@@ -87,15 +93,19 @@ def _loose_files(folder: str) -> list[str]:
 def _scan(folders: Iterable[list[str]], names: Names) -> Inference:
     """Stop listing and reading as soon as everything is shown: one file's lint waits for this."""
     seen: dict[str, tuple[str, int]] = {}
+    used = set[str]()
     files = (path for listed in folders for path in sorted(listed, key=_training_first))
     for count, path in enumerate(files):
         if count == _MOST_FILES:
             return Inference({})
-        for sign, line in _signs(path, seen, names):
+        for sign, line in () if seen.keys() >= _EVERYTHING else _signs(path, seen, names):
             seen.setdefault(sign, (path, line))
-        if seen.keys() >= _EVERYTHING:
-            break
-    return Inference(seen)
+        try:
+            if _MAY_USE.search(data := read_bytes(path, _LARGEST_FILE)):
+                used |= uses_in(load_source(path, data).parse())
+        except (SourceError, RecursionError):
+            continue
+    return Inference(seen, tuple(sorted(used)))
 
 
 def _training_first(path: str) -> bool:

@@ -1,11 +1,11 @@
 """The line length that a project has set for ruff, black or flake8."""
 
-import configparser
 import os
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from dtype_lint.lint import flake8_settings
 from dtype_lint.lint.settings import parse_toml
 from dtype_lint.source.python import SourceError, read_bytes
 
@@ -34,16 +34,9 @@ def _configured(folder: str) -> Iterator[tuple[object, int]]:
     for name in ("ruff", "black") if isinstance(tools, dict) else ():
         if isinstance(tools, dict) and isinstance(table := tools.get(name), dict):
             yield table.get("line-length", table.get("line_length")), _FORMATTERS_DEFAULT
-    for name in (".flake8", "setup.cfg", "tox.ini"):
-        parser = configparser.RawConfigParser()
-        try:
-            parser.read_string(read_bytes(os.path.join(folder, name)).decode("utf-8-sig"))
-        except (SourceError, configparser.Error, UnicodeError):
-            continue  # Another tool's broken file is that tool's to report.
-        if parser.has_section("flake8"):
-            section = parser["flake8"]
-            text = section.get("max-line-length") or section.get("max_line_length") or ""
-            yield int(text) if text.isdecimal() else None, _FLAKE8_DEFAULT
+    if flake8 := flake8_settings.in_folder(folder):
+        text = flake8.options.get("max-line-length", "")
+        yield int(text) if text.isdecimal() else None, _FLAKE8_DEFAULT
 
 
 def _toml(path: str) -> dict[str, Any] | None:

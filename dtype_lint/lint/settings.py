@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from dtype_lint.lint import flake8_settings
+from dtype_lint.lint.flake8_settings import Flake8
 from dtype_lint.lint.inference import Projects
 from dtype_lint.lint.patterns import Patterns, user_patterns
 from dtype_lint.lint.selection import Selection, expand, parse_selectors, resolve, split_words
@@ -13,6 +15,7 @@ from dtype_lint.lint.verify_targets import ConfiguredTarget, read_targets
 from dtype_lint.model.errors import UsageError, suggestion
 from dtype_lint.model.modes import MODES, Setup
 from dtype_lint.model.names import Names
+from dtype_lint.model.uses import USES
 
 HALF_DTYPES = ("bfloat16", "float16")
 _KEYS = (
@@ -29,6 +32,7 @@ _KEYS = (
     "unfixable",
     "baseline",
     "names",
+    "uses",
     "verify",
 )
 _VERIFY_KEYS = ("targets",)
@@ -45,6 +49,7 @@ class Policy(NamedTuple):
     unfixable: tuple[str, ...] = ()
     names: Names = ()
     setup: Setup = Setup()
+    muted: tuple[str, ...] = ()  # The codes that flake8's settings mute, which get no fix.
 
     def widest(self) -> "Policy":
         setup = self.setup._replace(modes=MODES)
@@ -70,6 +75,7 @@ class Settings(NamedTuple):
     infers_modes: bool
     infers_dtypes: bool
     projects: Projects
+    flake8: Flake8 | None
     per_file_ignores: tuple[tuple[Patterns, frozenset[str]], ...]
     excludes: tuple[Patterns, ...]
     respect_gitignore: bool
@@ -82,12 +88,13 @@ class Settings(NamedTuple):
             if patterns.covers(path):
                 codes = tuple(code for code in codes if code not in ignored)
         policy, inferred = self.policy, self.projects.around(path, self.policy.names)
+        uses = tuple(sorted({*policy.setup.uses, *inferred.uses}))
+        modes = inferred.setup.modes if self.infers_modes else policy.setup.modes
         return policy._replace(
             codes=codes,
             target_dtypes=inferred.half_types if self.infers_dtypes else policy.target_dtypes,
-            setup=inferred.setup
-            if self.infers_modes
-            else inferred.setup._replace(modes=policy.setup.modes),
+            setup=Setup(modes, inferred.setup.shown, uses),
+            muted=self.flake8.muted(path) if self.flake8 else (),
         )
 
     def located_targets(self) -> list[str]:
@@ -108,6 +115,7 @@ class SettingsFinder:
         self._projects = Projects(self._files_under, on_read)
         self._default = _build(os.getcwd(), _Table({}, ""), self.overrides, self._projects)
         self._by_folder: dict[str, Settings] = {}
+        self._flake8: dict[str, Flake8 | None] = {}
 
     def _files_under(self, root: str) -> Iterator[list[str]]:
         from dtype_lint.lint.discovery import files_by_folder
@@ -126,7 +134,7 @@ class SettingsFinder:
         """Return the length that a file's project has set for its formatter or its linter."""
         from dtype_lint.lint.line_length import configured_line_length
 
-        return None if self.overrides.isolated else configured_line_length(os.path.dirname(path))
+        return configured_line_length(os.path.dirname(path))
 
     def for_file(self, path: str) -> Settings:
         return self.for_folder(os.path.dirname(path))
@@ -142,8 +150,17 @@ class SettingsFinder:
                 settings = _build(folder, table, self.overrides, self._projects)
             else:
                 settings = self._default if parent == folder else self.for_folder(parent)
-            self._by_folder[folder] = settings
+            flake8 = self._flake8_above(folder)
+            is_same = settings.flake8 is flake8
+            self._by_folder[folder] = settings if is_same else settings._replace(flake8=flake8)
         return self._by_folder[folder]
+
+    def _flake8_above(self, folder: str) -> Flake8 | None:
+        if folder not in self._flake8:
+            parent, found = os.path.dirname(folder), flake8_settings.in_folder(folder)
+            is_top = parent == folder or os.path.exists(os.path.join(folder, ".git"))
+            self._flake8[folder] = found if found or is_top else self._flake8_above(parent)
+        return self._flake8[folder]
 
 
 def parse_dtypes(values: Iterable[str], where: str) -> tuple[str, ...]:
@@ -268,10 +285,13 @@ def _build(root: str, table: _Table, overrides: Overrides, projects: Projects) -
     modes = _chosen(table, "mode", parse_modes, overrides.modes)
     return Settings(
         root=root,
-        policy=policy._replace(target_dtypes=dtypes or HALF_DTYPES, setup=Setup(modes or MODES)),
+        policy=policy._replace(
+            target_dtypes=dtypes or HALF_DTYPES, setup=Setup(modes or MODES, (), _uses(table))
+        ),
         infers_modes=not modes,
         infers_dtypes=not dtypes,
         projects=projects,
+        flake8=None,
         per_file_ignores=tuple(
             (
                 _patterns(root, (key,), table.where("per-file-ignores")),
@@ -313,6 +333,14 @@ def _policy(table: _Table, overrides: Overrides) -> Policy:
         unfixable=table.codes("unfixable"),
         names=_names(table.table("names")),
     )
+
+
+def _uses(table: _Table) -> tuple[str, ...]:
+    for use in (named := table.strings("uses")):
+        if use not in USES:
+            hint = suggestion(use, USES) or f"; the uses are {', '.join(USES)}"
+            raise UsageError(f"unknown use {use!r} in {table.where('uses')}{hint}")
+    return named
 
 
 def _names(table: _Table) -> Names:

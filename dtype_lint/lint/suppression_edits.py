@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from dtype_lint.lint.suppression import NOQA, Directive, Selector, Suppressions, rows
 from dtype_lint.model.diagnostics import UNUSED_SUPPRESSION
-from dtype_lint.model.edits import Fix, Splice
+from dtype_lint.model.edits import Splice
 from dtype_lint.model.findings import Finding
+from dtype_lint.model.intents import Fix
 from dtype_lint.source.python import Source
 
 

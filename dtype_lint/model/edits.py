@@ -1,4 +1,4 @@
-"""A fix as plain data. Rules build these; `dtype_lint.fixers` turns them into text."""
+"""Changes to source as plain data. `dtype_lint.fixers` turns them into splices of its text."""
 
 import re
 from typing import NamedTuple
@@ -31,7 +31,6 @@ class Prefer(NamedTuple):
 
     span: Span
     text: str
-    is_operand: bool  # A conditional would need brackets here.
 
 
 class Replace(NamedTuple):
@@ -81,8 +80,9 @@ class Lift(NamedTuple):
     span: Span
     statement: Span
     name: str
-    then: str  # More lines, after the assignment.
-    use: str  # What stands in the expression's place.
+    then: str = ""  # More lines, after the assignment.
+    repeats: tuple[Span, ...] = ()  # Later copies of the expression, which get the name too.
+    is_bare: bool = False  # Then what is put around the whole expression goes round the name.
 
 
 class Enclose(NamedTuple):
@@ -103,14 +103,6 @@ Edit = (
     Wrap | Prefer | Replace | AddKeyword | DropRight | Remove | InsertAfter | InsertBefore | Lift
     | Enclose | Define
 )  # fmt: skip
-
-
-class Fix(NamedTuple):
-    """Edits to one file that are applied together or not at all."""
-
-    edits: tuple[Edit, ...]
-    safe: bool
-    summary: str
 
 
 class Splice(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from dtype_lint.model.edits import Fix
+from dtype_lint.model.intents import Fix
 
 Level = Literal["error", "warning", "note"]
 

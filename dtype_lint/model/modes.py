@@ -18,3 +18,4 @@ class Setup(NamedTuple):
 
     modes: tuple[str, ...] = MODES
     shown: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()  # See `uses`.

@@ -10,7 +10,6 @@ from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, Statement
 
 _FRAMES, _FALLBACKS = 3, 10
-_CASTS = ("float", "to", "astype", "cast")
 _WIDE = frozenset({Observation.WIDE, Observation.MIXED})
 
 
@@ -43,7 +42,7 @@ def _at(
         yield widening + rewrites.narrow(facts, operation, half, back=True)
     # Positions and the like are made or cast in float32 on purpose: narrowing would undo that.
     makes = any(facts.has(each, Observation.HALF_DTYPE) for each in operands) and not wide
-    if makes or any(not facts.fits(each) or _is_upcast(facts, each) for each in wide):
+    if makes or any(not facts.fits(each) or rewrites.is_upcast(facts, each) for each in wide):
         yield widening
     for promotion in far[:2]:
         yield _undo_promotion(facts, promotion)
@@ -70,13 +69,6 @@ def _at(
     nearby = [each for each in facts.ran if each.statement.function is statement.function]
     for dtype in [each for each in nearby if _is_dtype_argument(facts, each)][:4]:
         yield rewrites.follow_half_dtype(facts, dtype)
-
-
-def _is_upcast(facts: Facts, value: Expression) -> bool:
-    name = (
-        ast.unparse(value.node.func).rpartition(".")[2] if isinstance(value.node, ast.Call) else ""
-    )
-    return name in _CASTS and bool(facts.last_was(value.operands, Observation.HALF))
 
 
 def _is_tensor_array(operand: Expression, operation: Expression | None) -> bool:

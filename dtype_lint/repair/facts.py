@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from dtype_lint.analysis.proofs.terms import Fact
 from dtype_lint.frameworks import PACKAGES
 from dtype_lint.frameworks.arrays import NO_FRAMEWORK, Framework
+from dtype_lint.model import uses
 from dtype_lint.model.verdicts import LARGEST, Result, SourceLine
 from dtype_lint.repair.evidence import LayerFacts, Observation, Observations, Seen
 from dtype_lint.repair.syntax import Expression, Program, Statement
@@ -101,9 +101,13 @@ class Facts:
             return next(iter(found), None)
         at = statement.expressions[-1]
         # Another run may have token ids there, None, or nothing at all.
+        is_quantized = uses.QUANTIZATION in statement.file.uses
+        found = [each for each in found if not (is_quantized and ".weight." in each)]
+        sure = statement.known.arrays
         return max(
             found,
-            key=lambda each: (at.shows_floating(each), at.proves(each.split(".")[0], Fact.NONE)),
+            key=lambda each: (at.shows_floating(each), each.removesuffix(".dtype") in sure),
+            default=None,
         )
 
     def upstream(

@@ -19,7 +19,6 @@ from dtype_lint.model.edits import (
     Define,
     Edit,
     Enclose,
-    Fix,
     InsertAfter,
     InsertBefore,
     Lift,
@@ -66,8 +65,7 @@ class Edited:
 
     def apply(self, edits: Iterable[Edit]) -> "Edited":
         wanted = [e for e in edits if not (isinstance(e, Define) and self._defines(e.text))]
-        fix = Fix(tuple(map(self._moved, wanted)), False, "")
-        planned = plan(SourceText(self.source.text), [fix])
+        planned = plan(SourceText(self.source.text), [list(map(self._moved, wanted))])
         if not planned.splices:
             raise Conflict
         try:
@@ -88,9 +86,9 @@ class Edited:
         ]
         width = configured_line_length(os.path.dirname(self.file.path))
         width = width or wrapping.own_width(self.file.source.text)
-        return self.source.apply(
-            wrapping.wrap_lines(text, self.source.parse(), written, width)
-        ).data
+        changed = wrapping.Changed(text, self.source.parse(), written)
+        [breaks] = wrapping.rewrap([changed], width, SourceText(text).indent_unit())
+        return self.source.apply(breaks).data
 
     def original_line(self, line: int) -> int:
         """Return the original line of a line, or of the one above it if it is new."""
@@ -125,7 +123,8 @@ class Edited:
             here = next(i for i, old in enumerate(self._origins) if (old or 0) >= start)
             return edit._replace(line=self.source.text.count("\n", 0, here) + 1)
         if isinstance(edit, Lift):
-            edit = edit._replace(statement=self._now(edit.statement, (True,), 0))
+            repeats = tuple(self._now(each, (False,), 0) for each in edit.repeats)
+            edit = edit._replace(statement=self._now(edit.statement, (True,), 0), repeats=repeats)
         kinds = (True,) if isinstance(edit, _OF_STATEMENTS) else (False, True)
         # A cast goes round earlier casts, but a call's own arguments are inside them.
         depth = 0 if isinstance(edit, Wrap | Prefer | Lift) else -1

@@ -4,25 +4,26 @@ import ast
 from collections.abc import Iterable
 from copy import deepcopy
 
-from dtype_lint.fixers.spelling import when
+from dtype_lint.analysis import heuristics
 from dtype_lint.model.edits import (
     AddKeyword,
     Edit,
     Enclose,
     InsertAfter,
-    InsertBefore,
     Replace,
     Wrap,
 )
-from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, NEITHER, Halves
+from dtype_lint.model.halves import BOTH, FLOAT16, NEITHER, Halves
+from dtype_lint.model.intents import Bound, CastLike, Clamp, InFloat32, Intent, Like, MakeLike
 from dtype_lint.model.phrases import magnitude
-from dtype_lint.repair.dialects import Dialect
 from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, Statement, span_of
+from dtype_lint.repair.wording import Wording
 
 _PRODUCTS = ("matmul", "bmm", "einsum", "dot", "mm")
+_CASTS = ("float", "to", "type", "astype", "cast")
 _LONGEST_QUOTE = 48
 
 
@@ -31,7 +32,7 @@ def quote(expression: Expression) -> str:
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
-def dialect_of(facts: Facts, expression: Expression, halves: Halves = NEITHER) -> Dialect:
+def wording_of(facts: Facts, expression: Expression, halves: Halves = NEITHER) -> Wording:
     framework = facts.framework(expression)
     # Neither a Keras layer in float32 nor a product without autocast takes the other half type.
     statement = expression.statement
@@ -39,14 +40,13 @@ def dialect_of(facts: Facts, expression: Expression, halves: Halves = NEITHER) -
     is_for_both = framework.has_policy or (
         facts.under_autocast(statement) and (has_product or facts.layer(expression) is not None)
     )
-    return Dialect(expression, framework, halves or (BOTH if is_for_both else facts.program.halves))
+    return Wording(expression, framework, halves or (BOTH if is_for_both else facts.program.halves))
 
 
 def step(
-    at: Expression, dialect: Dialect, edits: Iterable[Edit], sentence: str, **flags: bool
+    at: Expression, wording: Wording, changes: Iterable[Intent | Edit], sentence: str, **flags: bool
 ) -> list[Step]:
-    made = (*edits, *dict.fromkeys(dialect.imports))
-    return [Step(at.file.path, at.span.line, made, sentence, **flags)]
+    return [Step(at.file.path, at.span.line, wording.edits(*changes), sentence, **flags)]
 
 
 def why_wider(facts: Facts, expression: Expression) -> str:
@@ -60,27 +60,36 @@ def narrow(
 ) -> list[Step]:
     """Cast a float32 value to the half dtype that it meets."""
     dtype = facts.half_dtype(value.statement, list(partners))
-    if dtype is None:
+    if dtype is None or is_upcast(facts, value):  # Casting that back would only cancel it.
         return []
-    dialect, seen = dialect_of(facts, value), facts.seen(value)
-    edit: Edit
+    wording, seen = wording_of(facts, value), facts.seen(value)
+    edit = CastLike(value.span, wording.framework, wording.like(dtype))
     if seen.kind is Observation.MIXED:
-        edit = Wrap(value.span, f"[{dialect.speller.cast(dtype)('part')} for part in ", "]")
+        edit = edit._replace(what="parts")
     elif seen.kind in (Observation.NUMBER, Observation.NUMPY_NUMBER) or seen.framework == "numpy":
-        edit = dialect.narrow(value, dtype, dialect.speller.number_as(dtype))
-    else:
-        edit = dialect.narrow(value, dtype, dialect.speller.cast(dtype))
+        edit = edit._replace(what="number")
     if back:
         sentence = f"Cast {quote(value)} back to {dtype}, so that what follows stays in half."
     else:
         sentence = f"Cast {quote(value)} to {dtype}, where float32 meets half precision."
-    return step(value, dialect, [edit], sentence, narrows_back=back)
+    return step(value, wording, [edit], sentence, narrows_back=back)
+
+
+def is_upcast(facts: Facts, value: Expression) -> bool:
+    """Tell whether it is a half tensor that the author has widened, here or under a name."""
+    makers = map(facts.program.expressions.get, facts.seen(value).producers)
+    return any(
+        heuristics.callee_name(each.node) in _CASTS
+        and facts.has(each, Observation.WIDE)
+        and facts.last_was(each.operands[:1], Observation.HALF)
+        for each in (value, *filter(None, makers))
+    )
 
 
 def plain_number(facts: Facts, value: Expression) -> list[Step]:
     sentence = f"Make {quote(value)} a Python number, as a NumPy one promotes to float32."
     edit = Wrap(value.span, "float(", ")")
-    return step(value, dialect_of(facts, value), [edit], sentence, may_change_float32=True)
+    return step(value, wording_of(facts, value), [edit], sentence, may_change_float32=True)
 
 
 def follow_half_dtype(facts: Facts, dtype_argument: Expression) -> list[Step]:
@@ -88,16 +97,16 @@ def follow_half_dtype(facts: Facts, dtype_argument: Expression) -> list[Step]:
     if dtype is None:
         return []
     sentence = f"Use {dtype} in place of {quote(dtype_argument)}, which is always float32."
-    dialect = dialect_of(facts, dtype_argument)
-    edit = dialect.prefer(dtype_argument, dtype, dialect.is_half(dtype))
-    return step(dtype_argument, dialect, [edit], sentence)
+    wording = wording_of(facts, dtype_argument)
+    edit = MakeLike(dtype_argument.span, wording.framework, wording.like(dtype), "dtype")
+    return step(dtype_argument, wording, [edit], sentence)
 
 
 def keep_wide(facts: Facts, dtype_argument: Expression) -> list[Step]:
     """Undo a cast to the half dtype."""
-    dialect = dialect_of(facts, dtype_argument)
+    wording = wording_of(facts, dtype_argument)
     sentence = f"Keep float32 in place of {quote(dtype_argument)}, which rounds too much here."
-    return step(dtype_argument, dialect, [dialect.float32_for(dtype_argument)], sentence)
+    return step(dtype_argument, wording, [wording.float32_for(dtype_argument)], sentence)
 
 
 def half_dtype_arguments(facts: Facts, statement: Statement) -> list[Expression]:
@@ -122,31 +131,25 @@ def bound_number(facts: Facts, number: Expression, halved: bool) -> list[Step]:
     dtype = facts.half_dtype(number.statement)
     if dtype is None:
         return []
-    is_float16, value = facts.result.dtype == "float16", facts.seen(number).number
-    dialect = dialect_of(facts, number, FLOAT16 if is_float16 else BFLOAT16)
-    size = (3e4 if halved else 6e4) if is_float16 else (1e38 if halved else 3e38)
+    wording, value = wording_of(facts, number), facts.seen(number).number
     literal = number.node.operand if isinstance(number.node, ast.UnaryOp) else number.node
-    # TorchScript wants one type from both arms, and `max` with an integer keeps either type.
-    is_float = isinstance(getattr(literal, "value", None), float) or not is_float16
-    limit = "-" * (value < 0) + (
-        f"{size:.0e}".replace("+0", "").replace("+", "") if is_float else f"{size:.0f}"
+    is_integer = not isinstance(getattr(literal, "value", None), float)
+    edit = Bound(
+        number.span, wording.framework, wording.like(dtype), value, halved, "number", is_integer
     )
-    if not isinstance(literal, ast.Constant):
-        limit = f"{'max' if value < 0 else 'min'}({number.text}, {limit})"
-    edit = dialect.prefer(number, limit, dialect.is_half(dtype))
     room = ", with room for what is added to it" if halved else ""
     sentence = f"Keep {quote(number)} within the range of {dtype}{room}."
-    return step(number, dialect, [edit], sentence, may_change_float32=True)
+    return step(number, wording, [edit], sentence, may_change_float32=True)
 
 
 def clamp(facts: Facts, value: Expression) -> list[Step]:
     dtype = facts.half_dtype(value.statement, facts.last_was(value.operands, Observation.HALF))
     if dtype is None:
         return []
-    dialect = dialect_of(facts, value)
+    wording = wording_of(facts, value)
     sentence = f"Clamp {quote(value)} to the range of {dtype}, so that it saturates."
-    edit = Wrap(value.span, *dialect.speller.saturate(dtype))
-    return step(value, dialect, [edit], sentence, may_change_float32=True)
+    edit = Clamp(value.span, wording.framework, "", like=wording.like(dtype))
+    return step(value, wording, [edit], sentence, may_change_float32=True)
 
 
 def scale_first(facts: Facts, scaled: Expression) -> list[Step]:
@@ -169,7 +172,7 @@ def scale_first(facts: Facts, scaled: Expression) -> list[Step]:
             text = text.replace("'", '"')  # Keep the file's own quotes.
         sentence = f"Scale {quote(factors[0])} before the product, {why_wider(facts, product)}."
         edits = [Replace(scaled.span, text)]
-        return step(scaled, dialect_of(facts, scaled), edits, sentence, may_change_float32=True)
+        return step(scaled, wording_of(facts, scaled), edits, sentence, may_change_float32=True)
     return []
 
 
@@ -193,16 +196,18 @@ class _Scaled(ast.NodeTransformer):
 
 
 def widen_operand(facts: Facts, operand: Expression, user: Expression) -> list[Step]:
-    dialect = dialect_of(facts, operand)
+    wording = wording_of(facts, operand)
     sentence = f"Compute {quote(user)} in float32, {why_wider(facts, user)}."
-    edit = dialect.widen(operand, facts.half_dtype(operand.statement, operand.operands))
+    edit = wording.widen(operand, facts.half_dtype(operand.statement, operand.operands))
     for call in operand.statement.expressions:
         if call.text.endswith(f".type_as({operand.text})"):  # Only its dtype is used.
-            cast = dialect.speller.cast(dialect.at_least_float32(f"{operand.text}.dtype"))
-            edit = Replace(call.span, cast(call.text.rpartition(".type_as(")[0]))
+            assert isinstance(call.node, ast.Call)
+            _, _, line, column = span_of(call.node.func)
+            method = call.span._replace(line=line, column=column - len("type_as"))
+            edit = InFloat32(method, wording.framework, Like(operand.written), "type_as")
     if edit is None:
         return []
-    return step(operand, dialect, [edit, *_autocast_off(facts, dialect, user)], sentence)
+    return step(operand, wording, [edit, *_autocast_off(facts, wording, user)], sentence)
 
 
 def without_autocast(facts: Facts, statement: Statement) -> list[Step]:
@@ -211,20 +216,26 @@ def without_autocast(facts: Facts, statement: Statement) -> list[Step]:
         narrowed = facts.has(product, Observation.HALF) and facts.last_was(
             product.operands, Observation.WIDE
         )
-        dialect = dialect_of(facts, product) if narrowed else None
-        if dialect and (edits := _autocast_off(facts, dialect, product)):
+        wording = wording_of(facts, product) if narrowed else None
+        if wording and (edits := _autocast_off(facts, wording, product)):
             sentence = f"Turn autocast off round {quote(product)}, which must stay in float32."
-            return step(product, dialect, edits, sentence)
+            return step(product, wording, edits, sentence)
     return []
 
 
-def _autocast_off(facts: Facts, dialect: Dialect, user: Expression) -> list[Edit]:
+def _autocast_off(facts: Facts, wording: Wording, user: Expression) -> list[Edit]:
     statement = user.statement
     if not facts.under_autocast(statement) or hasattr(statement.node, "body"):
         return []
     if not any(_is_product(n) for n in ast.walk(user.node) if isinstance(n, ast.expr)):
         return []
-    return [Enclose(statement.span, dialect.speller.without_autocast())]
+    return [Enclose(statement.span, without_autocast_header(wording))]
+
+
+def without_autocast_header(wording: Wording) -> str:
+    """A tensor's own device type is no constant for TorchScript, and may be `meta`."""
+    autocast = wording.name("torch.autocast")
+    return f'with {autocast}("cuda", enabled=False), {autocast}("cpu", enabled=False):'
 
 
 def unrounded_buffer(facts: Facts, read: Expression) -> list[Step]:
@@ -299,21 +310,19 @@ def widen_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
     node, value = statement.node, statement.value
     if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Name) or not value:
         return []
-    dialect, name = dialect_of(facts, value), node.target.id
-    lines = when(dialect.is_half(f"{name}.dtype"), name, dialect.speller.to_float32())
-    edit = InsertBefore(statement.span, lines)
-    return step(value, dialect, [edit], f"Update `{name}` in float32.")
+    wording, name = wording_of(facts, value), node.target.id
+    edit = InFloat32(statement.span, wording.framework, Like(name), "variable", wording.halves)
+    return step(value, wording, [edit], f"Update `{name}` in float32.")
 
 
 def clamp_in_place_update(facts: Facts, statement: Statement) -> list[Step]:
     node, value = statement.node, statement.value
     if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Name) or not value:
         return []
-    dialect, name = dialect_of(facts, value, FLOAT16), node.target.id
-    lines = when(dialect.is_half(f"{name}.dtype"), name, dialect.speller.clamp())
-    edit = InsertAfter(statement.span, lines)
+    wording, name = wording_of(facts, value, FLOAT16), node.target.id
+    edit = Clamp(statement.span, wording.framework, name)
     sentence = f"Clamp `{name}` to the range of its dtype, so that it saturates."
-    return step(value, dialect, [edit], sentence, may_change_float32=True)
+    return step(value, wording, [edit], sentence, may_change_float32=True)
 
 
 def set_keyword(call: Expression, name: str, text: str) -> Edit:

@@ -5,12 +5,15 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from dtype_lint.fixers import spelling
+from dtype_lint.fixers.text import SourceText
 from dtype_lint.model.phrases import percent
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.repair import clashes, overflows, rewrites, sublayers
 from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
+from dtype_lint.repair.syntax import uses_at
 from dtype_lint.repair.trials import Bench, Steps, Trial
 from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.linking import Linker
@@ -43,7 +46,7 @@ class Search:
     base: Steps = ()
     attempts: list[tuple[Steps, str]] = field(default_factory=list)  # New steps, and what came.
     best: Trial | None = None
-    _linker: Linker = field(default_factory=Linker)
+    _linker: Linker = field(default_factory=lambda: Linker(uses_at))
     _rejected: int = 0
     _tried: set[frozenset[object]] = field(default_factory=set)
 
@@ -135,7 +138,9 @@ class Search:
                 if fix := finding.fix:
                     summary = fix.summary[:1].upper() + fix.summary[1:].rstrip(".")
                     sentence = f"{summary} (the fix for {finding.code})."
-                    yield [Step(finding.path, finding.line, fix.edits, sentence, not fix.safe)]
+                    file = facts.program.files[finding.path]
+                    edits = spelling.edits_of(fix, file.tree, SourceText(file.source.text))
+                    yield [Step(finding.path, finding.line, edits, sentence, not fix.safe)]
 
     def _extend(self, parent: Trial, new: Steps) -> Trial | None:
         label = f"trial {len(self.attempts) + 1}, line {new[0].line}"

@@ -4,14 +4,16 @@ import ast
 from collections.abc import Iterator
 
 from dtype_lint.frameworks.arrays import JAX, KERAS
-from dtype_lint.model.edits import AddKeyword, Define, Edit, Wrap
+from dtype_lint.model import uses
+from dtype_lint.model.edits import AddKeyword, Define, Edit, Prefer, Wrap
 from dtype_lint.model.halves import BOTH, Half
+from dtype_lint.model.intents import FLOAT32, Intent, Like, MakeLike
 from dtype_lint.repair import rewrites
-from dtype_lint.repair.dialects import Dialect
 from dtype_lint.repair.evidence import LayerFacts
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.syntax import Expression, span_of
+from dtype_lint.repair.wording import Wording
 
 _IN_FLOAT32 = '''\
 def _in_float32(module):
@@ -59,14 +61,14 @@ def widen_layer(facts: Facts, call: Expression, layer: LayerFacts) -> list[Step]
         why = f"as its input is beyond {facts.result.dtype}"
     sentence = f"Compute {rewrites.quote(call.callee)} in float32, {why}."
     if layer.family == "torch":
-        dialect = rewrites.dialect_of(facts, call)
-        return rewrites.step(call, dialect, _torch_edits(facts, call, dialect), sentence)
+        wording = rewrites.wording_of(facts, call)
+        return rewrites.step(call, wording, _torch_edits(facts, call, wording), sentence)
     constructor = _constructor(facts, layer)
     if constructor is None or not layer.takes_dtype:
         return []
     is_flax = layer.family == "flax"
-    dialect = Dialect(constructor, *((JAX, facts.program.halves) if is_flax else (KERAS, BOTH)))
-    return rewrites.step(constructor, dialect, [_float32_keyword(constructor, dialect)], sentence)
+    wording = Wording(constructor, *((JAX, facts.program.halves) if is_flax else (KERAS, BOTH)))
+    return rewrites.step(constructor, wording, [_float32_keyword(constructor, wording)], sentence)
 
 
 def keras_layers_in_float32(facts: Facts) -> Iterator[list[Step]]:
@@ -86,28 +88,25 @@ def keras_layers_in_float32(facts: Facts) -> Iterator[list[Step]]:
     for number in dict.fromkeys([*(each.constructor for each in used if each), *made]):
         if number is not None and number in made:
             constructor = made[number]
-            dialect = Dialect(constructor, KERAS, BOTH)
+            wording = Wording(constructor, KERAS, BOTH)
             sentence = (
-                f'Give {rewrites.quote(constructor)} dtype="float32", so that it computes in it.'
+                f"Give {rewrites.quote(constructor)} a dtype of its own, to compute in float32."
             )
-            edit = _float32_keyword(constructor, dialect)
-            yield rewrites.step(constructor, dialect, [edit], sentence)
+            edit = _float32_keyword(constructor, wording)
+            yield rewrites.step(constructor, wording, [edit], sentence)
 
 
-def _float32_keyword(constructor: Expression, dialect: Dialect) -> Edit:
+def _float32_keyword(constructor: Expression, wording: Wording) -> Intent:
     """Leave a float64 model as it is, wherever the constructor can tell."""
     assert isinstance(constructor.node, ast.Call)
-    given = constructor.file.among([k.value for k in constructor.node.keywords if k.arg == "dtype"])
-    float32, point = dialect.speller.dtype("float32"), constructor.file.proofs.at(constructor.node)
-    owner = point.unit.owner if point and point.has_self else None
-    if dialect.framework == JAX and given:
-        return dialect.float32_for(given[0])
-    if dialect.framework == KERAS and owner and owner.declared:
-        test = dialect.is_half("self.compute_dtype")
-        if given:
-            return dialect.prefer(given[0], float32, test)
-        float32 += f" if {test} else None"
-    return rewrites.set_keyword(constructor, "dtype", float32)
+    keyword = next((k.value for k in constructor.node.keywords if k.arg == "dtype"), None)
+    if wording.framework == JAX and keyword in constructor.file.by_node:
+        return wording.float32_for(constructor.file.by_node[keyword])
+    in_layer = wording.framework == KERAS and constructor.statement.known.in_keras_layer
+    like = Like("self.variable_dtype", is_dtype=True) if in_layer else FLOAT32
+    if keyword is None:
+        return MakeLike(constructor.span, wording.framework, like, "call")
+    return MakeLike(span_of(keyword), wording.framework, like, "dtype")
 
 
 def _constructor(facts: Facts, layer: LayerFacts) -> Expression | None:
@@ -115,25 +114,27 @@ def _constructor(facts: Facts, layer: LayerFacts) -> Expression | None:
     return found if found and isinstance(found.node, ast.Call) else None
 
 
-def _torch_edits(facts: Facts, call: Expression, dialect: Dialect) -> list[Edit]:
+def _torch_edits(facts: Facts, call: Expression, wording: Wording) -> list[Edit]:
     """Go through the module itself: quantization or an adapter may have taken its place."""
     assert call.callee is not None
-    speller, under_autocast = dialect.speller, facts.under_autocast(call.statement)
-    dtypes = {name: speller.dtype(name) for name in ("float32", *(half.value for half in Half))}
-    failing = [dtypes[half.value] for half in Half if half in dialect.halves]
+    under_autocast, names = facts.under_autocast(call.statement), (half.value for half in Half)
+    dtypes = {name: wording.name(f"torch.{name}") for name in ("float32", *names)}
+    failing = [dtypes[half.value] for half in Half if half in wording.halves]
     helper = (_WITHOUT_AUTOCAST if under_autocast else _IN_FLOAT32).format(
         are_half=" or ".join(f"halves == {{{each}}}" for each in failing),
-        functional_call=dialect.name("torch.func.functional_call"),
-        is_autocast_enabled=dialect.name("torch.is_autocast_enabled"),
-        without_autocast=speller.without_autocast(),
+        functional_call=wording.name("torch.func.functional_call"),
+        is_autocast_enabled=wording.name("torch.is_autocast_enabled"),
+        without_autocast=rewrites.without_autocast_header(wording),
         **dtypes,
     )
-    is_scripted = f"{dialect.name('torch.jit.is_scripting')}()"  # TorchScript has no closures.
-    return [
+    edits: list[Edit] = [
         Wrap(call.callee.span, "_without_autocast(" if under_autocast else "_in_float32(", ")"),
-        dialect.prefer(call, call.written, is_scripted),
         Define(call.statement.top_line, helper),
     ]
+    if uses.TORCHSCRIPT in call.file.uses:  # It has no closures.
+        is_scripted = f"{wording.name('torch.jit.is_scripting')}()"
+        edits.append(Prefer(call.span, f"{call.written} if {is_scripted} else "))
+    return edits
 
 
 def accept_float32(facts: Facts, call: Expression, layer: LayerFacts) -> list[Step]:

@@ -3,14 +3,16 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from typing import NamedTuple
 
+from dtype_lint.analysis import certainty
 from dtype_lint.analysis.domain.modules import Module
-from dtype_lint.analysis.interpreter import definitions_of
-from dtype_lint.analysis.proofs.terms import Fact
-from dtype_lint.analysis.proofs.units import Proofs
+from dtype_lint.lint.checker import Checker
+from dtype_lint.lint.settings import Policy, SettingsFinder
 from dtype_lint.model.edits import Span
 from dtype_lint.model.halves import BOTH, Halves
+from dtype_lint.rules.support import likes
 from dtype_lint.source.python import Source
 
 FunctionDefinition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -26,6 +28,14 @@ def span_of(node: ast.expr | ast.stmt) -> Span:
     return Span(node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
 
 
+class Known(NamedTuple):
+    """What holds at a statement in every run that works, and not only in the one that was seen."""
+
+    arrays: set[str]
+    floating: set[str]
+    in_keras_layer: bool
+
+
 @dataclass(eq=False)
 class Statement:
     number: int
@@ -39,6 +49,19 @@ class Statement:
     def value(self) -> "Expression | None":
         """The expression that it assigns or returns."""
         return self.file.by_node.get(getattr(self.node, "value", None))
+
+    @cached_property
+    def known(self) -> Known:
+        file = self.file
+        with Checker().graph(
+            file.path, file.source.text, file.tree, Policy((), ()), record=True
+        ) as graph:
+            if (site := graph.site_of(self.node)) is None:
+                return Known(set(), set(), False)
+            arrays = {n: v for n, v in site.scope.items() if certainty.is_array(v, site)}
+            floating = {name for name, each in arrays.items() if certainty.is_floating(each, site)}
+            layer = likes.layer_at(site)
+            return Known({*arrays}, floating, layer is not None and layer.cls.declared)
 
     @property
     def last_line(self) -> int:
@@ -76,23 +99,12 @@ class Expression:
             is_one_line and ast.get_source_segment(self.file.source.text, self.node)
         ) or self.text
 
-    def proves(self, text: str, facts: Fact) -> bool:
-        """Tell whether a name can be read here, and has some facts, in every run that works."""
-        point = self.file.proofs.at(self.node)
-        if point is None:
-            return False
-        if text == self.text:
-            return point.has(facts)
-        return any(each.text == text and each.has(facts) for each in point.witnesses())
-
     def shows_floating(self, dtype: str) -> bool:
         """Tell whether source text surely gives a floating dtype here."""
         tensor = dtype.removesuffix(".dtype")
-        if tensor in (dtype, "self"):
-            return dtype.startswith("self.") or self.proves(dtype, Fact.NONE)
-        point = self.file.proofs.at(self.node)
-        is_parameter = point is not None and tensor in [f"self.{n}" for n in point.unit.weights()]
-        return is_parameter or self.proves(tensor, Fact.ARRAY | Fact.INEXACT)
+        return (
+            tensor == dtype or dtype.startswith("self.") or tensor in self.statement.known.floating
+        )
 
     @property
     def callee(self) -> "Expression | None":
@@ -122,10 +134,13 @@ class File:
         self.by_node: dict[object, Expression] = {}
         self.next_number = first_number
         self.module = Module(source.path, source.text, self.tree)
-        self.proofs = Proofs(definitions_of(self.module))
         for top in self.tree.body:
             decorators = getattr(top, "decorator_list", ())
             self._add(top, None, min(each.lineno for each in (top, *decorators)))
+
+    @cached_property
+    def uses(self) -> frozenset[str]:
+        return frozenset(uses_at(self.path))
 
     def among(self, nodes: list[ast.expr]) -> list[Expression]:
         """Return the numbered expressions among some nodes, looking into lists and tuples."""
@@ -207,3 +222,8 @@ class Program:
 
     def statement_at(self, path: str, line: int) -> Statement | None:
         return self.files[path].statement_at(line) if path in self.files else None
+
+
+@cache
+def uses_at(path: str) -> tuple[str, ...]:
+    return SettingsFinder().for_file(path).policy_for(path).setup.uses

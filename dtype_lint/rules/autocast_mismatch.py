@@ -25,21 +25,20 @@ where the operand is proved to be a tensor, since the two were equal in every ru
 Narrowing float32 to half precision is unsafe.
 """
 
-import ast
 from collections.abc import Iterator
 from functools import partial
 
+from dtype_lint.analysis import certainty
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait
 from dtype_lint.analysis.graph import Graph, Mismatch
-from dtype_lint.analysis.proofs.points import is_plain
-from dtype_lint.analysis.proofs.terms import TENSOR
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import Role
+from dtype_lint.model.intents import CastLike
 from dtype_lint.model.modes import Mode
-from dtype_lint.rules.support import dtype_sources
+from dtype_lint.rules.support import likes
 from dtype_lint.rules.support.hazard import Hazard, Rule, quoted, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP108", "error", "Autocast leaves operands in different dtypes", Mode.AUTOCAST)
 
@@ -73,7 +72,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             None,
             message,
             (related(half.value, "it is half precision from here"),),
-            attempt(graph, "Give them one dtype", partial(way, mismatch=mismatch)),
+            Attempt(graph, "Give them one dtype", partial(way, mismatch=mismatch)),
             half.value.halves & op.site.halves,
             op.node,
             None if is_sure else "note" if is_a_guess else "warning",
@@ -89,32 +88,18 @@ def check(graph: Graph) -> Iterator[Hazard]:
 def _cast_source(rewrite: Rewrite, mismatch: Mismatch) -> None:
     op = mismatch.op
     target, source = (op.operand(op.roles.index(role)) for role in (Role.INPUT, Role.OTHER))
-    if not is_plain(target.node):
-        rewrite.doubts("the destination's dtype is read from its operands")
-    dtype = (
-        f"{ast.unparse(target.node)}.dtype"
-        if is_plain(target.node)
-        else dtype_sources.of_operand(target)
-    )
     if source.value is not mismatch.half.value:
         rewrite.doubts("it narrows float32")
-    elif not rewrite.point(source.node, source.site).has(TENSOR):
+    place = rewrite.editable(source.node, source.site)
+    if not certainty.is_array(source.value, source.site):
         rewrite.doubts("what is written may be no tensor")
-    rewrite.around(source.node, source.site, rewrite.speller(TORCH, op.site).cast(required(dtype)))
+    rewrite.intend(CastLike(place, TORCH, likes.of(rewrite, target)), source.site)
 
 
 def _cast_input(rewrite: Rewrite, mismatch: Mismatch) -> None:
     op, half, other = mismatch
-    layer = getattr(op.node, "func", None)
-    if other is not None:
-        float32 = rewrite.speller(TORCH, op.site).dtype("float32")
-        dtype = dtype_sources.of_operand(other) or float32
-    elif op.op in (Op.DENSE, Op.NORM) and layer is not None and is_plain(layer) and op.layer:
-        has_one_weight = op.api is not None and not op.api.several and len(op.inputs) == 1
-        if not (has_one_weight and half.node in getattr(op.node, "args", ())):
-            raise Unfixable
-        dtype = f"{ast.unparse(layer)}.weight.dtype"
-    else:
-        raise Unfixable
-    rewrite.doubts("a quantized or wrapped layer may have no such dtype")
-    rewrite.around(half.node, half.site, rewrite.speller(TORCH, op.site).cast(dtype))
+    like = likes.of_layer(rewrite, op) if other is None else likes.of(rewrite, other)
+    place = rewrite.editable(half.node, half.site)
+    if not certainty.is_array(half.value, half.site):
+        rewrite.doubts("it may be no tensor")
+    rewrite.intend(CastLike(place, TORCH, likes.required(like)), half.site)

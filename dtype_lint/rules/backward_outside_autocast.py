@@ -40,7 +40,7 @@ from dtype_lint.model.edits import InsertBefore
 from dtype_lint.model.findings import Related
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support.hazard import Hazard, Rule
-from dtype_lint.rules.support.rewrite import Rewrite, attempt, span
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, span
 
 RULE = Rule("MXP109", "warning", "A custom backward runs with autocast off", Mode.AUTOCAST)
 
@@ -70,7 +70,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
         )
         ends = (Related(graph.module.path, span(made).line, "autocast is on here"),)
         decorate = partial(_decorate, methods=(forward, backward), site=graph.top)
-        yield Hazard(None, message, ends, attempt(graph, "Restore autocast", decorate), at=rerun)
+        yield Hazard(None, message, ends, Attempt(graph, "Restore autocast", decorate), at=rerun)
 
 
 def _minds_autocast(cls: ast.ClassDef) -> bool:
@@ -109,9 +109,9 @@ def _decorate(rewrite: Rewrite, methods: tuple[ast.FunctionDef, ...], site: Site
     rewrite.doubts("it needs torch 2.4")
     blocks = [each.node for each in rewrite.graph.events(Act.ENTER_AUTOCAST)]
     named = [getattr(arg, "value", 0) for each in blocks for arg in getattr(each, "args", ())[:1]]
-    speller = rewrite.speller(TORCH, site)
     device = next((f'"{each}"' for each in named if isinstance(each, str)), None)
-    device = device or f'"cuda" if {speller.name("torch.cuda.is_available")}() else "cpu"'
+    has_gpu = rewrite.library_name("torch.cuda.is_available", site)
+    device = device or f'"cuda" if {has_gpu}() else "cpu"'
     for method, name in zip(methods, ("custom_fwd", "custom_bwd"), strict=True):
-        decorator = speller.name(f"torch.amp.{name}")
+        decorator = rewrite.library_name(f"torch.amp.{name}", site)
         rewrite.add(InsertBefore(span(method), f"@{decorator}(device_type={device})"))

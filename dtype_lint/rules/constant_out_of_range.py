@@ -42,10 +42,11 @@ from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.findings import Level, Related
 from dtype_lint.model.halves import BFLOAT16_MAX, BOTH, FLOAT16, FLOAT16_MAX
+from dtype_lint.model.intents import MakeLike
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, quoted, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP202", "error", "A constant does not fit half precision")
 
@@ -115,10 +116,10 @@ def _too_large(graph: Graph, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
     node = mask.constant.node if local else narrowed.node
     message = (
         f"{mask.number:.3g} does not fit {half_names(halves)}, so {outcome}; bound it by "
-        f"`finfo(dtype).{'min' if mask.number < 0 else 'max'}{' / 2' * mask.needs_room}`"
+        f"{mask_fixes.limit_in_words(mask)}"
     )
     ways = (partial(_bound, mask=mask), partial(_clamp_after_cast, mask=mask, cast=narrowed))
-    fix = attempt(graph, "Bound the constant by the dtype's range", *ways)
+    fix = Attempt(graph, "Bound the constant by the dtype's range", *ways)
     yield Hazard(narrowed, message, _ends(mask, narrowed), fix, only=halves, at=node, at_most=level)
 
 
@@ -158,8 +159,7 @@ def _is_a_quantity(mask: Mask) -> bool:
 def _bound(rewrite: Rewrite, mask: Mask) -> None:
     if _is_a_quantity(mask):
         raise Unfixable
-    halve = mask.needs_room or (mask.entry.op is Op.MULTIPLY and not mask.bounds)
-    mask_fixes.bound_constant(rewrite, mask, halve)
+    mask_fixes.bound(rewrite, mask, mask_fixes.needs_halving(mask))
 
 
 def _clamp_after_cast(rewrite: Rewrite, mask: Mask, cast: Value) -> None:
@@ -172,7 +172,7 @@ def _clamp_after_cast(rewrite: Rewrite, mask: Mask, cast: Value) -> None:
         or not -1e38 < mask.number < 0
     ):
         raise Unfixable
-    mask_fixes.clamp_in_float16(rewrite, cast, "-3e4")
+    mask_fixes.clamp(rewrite, cast, "bias", "additive_mask", floor="-3e4")
 
 
 def _wrong_finfo(graph: Graph, mask: Mask) -> Iterator[Hazard]:
@@ -197,7 +197,7 @@ def _wrong_finfo(graph: Graph, mask: Mask) -> Iterator[Hazard]:
         f"Under autocast {quoted(mask.constant.node, 'this limit')} can be float32's while the "
         "tensor is half precision, so it does not fit; take `finfo` of the tensor being filled"
     )
-    fix = attempt(graph, "Take finfo of the filled tensor", partial(_own_limit, mask=mask))
+    fix = Attempt(graph, "Take finfo of the filled tensor", partial(_own_limit, mask=mask))
     ends = (related(mask.constant.value, "the limit"), related(entry, "is placed here"))
     yield Hazard(
         None,
@@ -242,12 +242,9 @@ def _own_limit(rewrite: Rewrite, mask: Mask) -> None:
     value, node, site = mask.constant
     finfo = getattr(value.node, "value", None)
     if not (value.node is node and isinstance(finfo, ast.Call) and len(finfo.args) == 1):
-        mask_fixes.bound_constant(rewrite, mask, halve=abs(mask.number) <= FLOAT16_MAX / 2)
-        rewrite.doubts("bfloat16 may still not hold the limit")
+        mask_fixes.bound(rewrite, mask, abs(mask.number) <= FLOAT16_MAX / 2)
         return
-    witness = mask_fixes.holder_witness(rewrite, mask)
-    point = rewrite.point(finfo.args[0], site)
-    same = {each.dtype for each in point.with_weights_dtype()}
-    if not {witness.dtype, ast.unparse(point.node)} <= same:
+    like = mask_fixes.holder_like(rewrite, mask)
+    if not mask_fixes.only_softmax_sees(mask):
         rewrite.doubts("the two tensors may differ in dtype without autocast too")
-    rewrite.replace(point.node, site, witness.dtype)
+    rewrite.intend(MakeLike(rewrite.editable(finfo.args[0], site), TORCH, like, "dtype"), site)

@@ -36,19 +36,20 @@ from dtype_lint.analysis.domain.values import Dtype, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Quirk
+from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import Role
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, Halves
+from dtype_lint.model.intents import Bound
 from dtype_lint.model.modes import Mode
-from dtype_lint.rules.support import dtype_sources, regions
+from dtype_lint.rules.support import likes, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, related
-from dtype_lint.rules.support.rewrite import Rewrite, attempt, required
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP401", "warning", "A small guard rounds away")
 
 _ROUNDS_TO_ZERO = 2.0**-25
-_SMALLEST_NORMAL = "6.1e-5"
 _LEAST_OFFSET = 1e-3
 _SINGULAR = (Op.LOG, Op.RSQRT, Op.RECIPROCAL)
 _NEVER_ALL_ZEROS = frozenset({
@@ -106,16 +107,15 @@ def _singularity_at_one(guard: Value) -> Value | None:
 def _hazard(
     graph: Graph, guard: Value, use: Value, problem: str, halves: Halves, index: int | None
 ) -> Hazard:
-    ways = [partial(regions.widen, starts=[guard], ends_at=_is_tame, halves=halves)]
-    if index is not None:
-        ways.append(partial(_raise_floor, guard=guard, index=index))
+    widen = partial(regions.widen, starts=[guard], ends_at=_is_tame, halves=halves)
+    to_the_end = partial(regions.widen_to_the_end, start=guard, halves=halves)
     guarded = [each for each in guard.inputs if each.dtype is not Dtype.NUMBER]
     far_from_zero = index is not None and all(map(_stays_positive, guarded))
     return Hazard(
         guard,
         f"{problem}; do this step in float32 and cast the result back",
         (related(use, "the guarded operation"),),
-        attempt(graph, "Apply the guard in float32", *ways),
+        Attempt(graph, "Apply the guard in float32", widen, to_the_end),
         only=halves,
         at_most="note" if far_from_zero else None,
     )
@@ -142,14 +142,6 @@ def _is_tame(value: Value) -> bool:
     return value.op is Op.LOG or (value.op is Op.DIVIDE and not regions.only_user(value, Op.LOG))
 
 
-def _raise_floor(rewrite: Rewrite, guard: Value, index: int) -> None:
-    _, node, site = guard.operand(index)
-    speller = rewrite.speller(guard.framework, site)
-    test = speller.dtype_is(required(dtype_sources.of_result(guard)), FLOAT16)
-    rewrite.doubts("a larger guard changes small float16 values")
-    rewrite.prefer(node, site, _SMALLEST_NORMAL, test)
-
-
 def _library_default(graph: Graph, call: Value) -> Iterator[Hazard]:
     given = (
         call.layer.options.keyword("eps") if call.layer is not None else call.input(Role.EPSILON)
@@ -157,30 +149,55 @@ def _library_default(graph: Graph, call: Value) -> Iterator[Hazard]:
     eps = given.const if given else call.api.constant if call.api else None
     if given and eps and call.has_quirk(Quirk.SQUARES_EPSILON):
         eps *= eps  # it guards the squared length
-    if eps is None or not 0 < eps <= _ROUNDS_TO_ZERO:
+    if eps is None or not 0 < eps <= _ROUNDS_TO_ZERO or (given and not given.halves & FLOAT16):
         return
-    message = (
-        f"The epsilon of {eps:.3g} rounds to 0 in float16, so a zero vector gives NaN; normalise "
-        "in float32 and cast the result back"
-    )
-    widen = partial(regions.widen, starts=[call], ends_at=lambda value: True, halves=FLOAT16)
-    fix = attempt(graph, "Normalise in float32", widen)
-    sources = [s for each in queries.operands(call) for s in queries.sources(each, _KEEP_ZEROS)]
-    level: Level | None = None if any(map(_may_give_zeros, sources)) else "note"
+    if call.framework == TORCH and call.api and call.api.name.endswith("functional.normalize"):
+        cure = "give float16 the least epsilon that it can hold"
+        fix = Attempt(graph, cure.capitalize(), partial(_raise_epsilon, call=call, eps=eps))
+    else:
+        cure = "normalise in float32 and cast the result back"
+        widen = partial(regions.widen, starts=[call], ends_at=lambda value: True, halves=FLOAT16)
+        fix = Attempt(graph, "Normalise in float32", widen)
+    message = f"The epsilon of {eps:.3g} rounds to 0 in float16, so a zero vector gives NaN; {cure}"
+    level: Level | None = None if _may_get_zeros(call) else "note"
     yield Hazard(call, message, (), fix, only=FLOAT16, at_most=level)
 
 
-def _may_give_zeros(source: Value) -> bool:
+def _raise_epsilon(rewrite: Rewrite, call: Value, eps: float) -> None:
+    """It is a floor for the length, and every other float16 vector is at least that long."""
+    like, site = likes.of(rewrite, call.operand(0), "features", reuses=False), call.site
+    if Role.EPSILON in call.roles:
+        place = rewrite.editable(call.nodes[call.roles.index(Role.EPSILON)], site)
+        rewrite.intend(Bound(place, TORCH, like, eps, False, "floor"), site)
+    else:
+        place = rewrite.call_without("eps", call.node, site)
+        rewrite.intend(Bound(place, TORCH, like, eps, False, "eps"), site)
+
+
+def _may_get_zeros(op: Value, is_projected: bool = False) -> bool:
+    path = [v for each in queries.operands(op) for v in queries.upstream(each, _KEEP_ZEROS)]
+    layers = {each.callee.instance for each in path if each.callee}
+    is_projected |= bool(layers - {None, op.site.frame.instance})
+    sources = (s for each in queries.operands(op) for s in queries.sources(each, _KEEP_ZEROS))
+    return any(_may_give_zeros(each, is_projected) for each in sources)
+
+
+def _may_give_zeros(source: Value, is_projected: bool) -> bool:
     """A weight, or the output of a norm or of a layer with a bias, is never all zeros."""
     if source.layer is not None and source.op in (Op.DENSE, Op.EMBED):
         options = source.layer.options
         biases = (options.keywords[key] for key in ("bias", "use_bias") if key in options.keywords)
         unbiased = any(getattr(node, "value", None) is False for _, node in biases)
-        return unbiased or "padding_idx" in options.keywords
+        passes_zeros = unbiased and not is_projected and _may_get_zeros(source, True)
+        return passes_zeros or "padding_idx" in options.keywords
+    if source.op is Op.MATMUL:
+        return not is_projected and _may_get_zeros(source, True)
     if source.const is not None:
         return source.const == 0 and source.op is not Op.FILLED
     if heuristics.LAYER_OUTPUT.fits_parameter(source):
         return False
+    if is_projected:  # What a sublayer or a matrix has made of activations is not empty.
+        return source.op is Op.PARAMETER
     return not (source.has(Trait.WEIGHT) or source.op in _NEVER_ALL_ZEROS)
 
 

@@ -45,7 +45,7 @@ from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.halves import FLOAT16
 from dtype_lint.rules.support import ranges, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP303", "warning", "An unbounded exponential in half precision")
 
@@ -69,7 +69,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             ends_at=lambda v: v.op in (Op.LOG, Op.DIVIDE),
             halves=FLOAT16,
         )
-        fix = attempt(graph, "Compute it in float32", widen)
+        fix = Attempt(graph, "Compute it in float32", widen)
         ends = (related(end, "would be small again here"),)
         yield Hazard(exp, message, ends, fix, only=FLOAT16)
 

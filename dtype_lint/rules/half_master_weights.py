@@ -38,7 +38,7 @@ from dtype_lint.model.halves import BOTH, FLOAT16, Half, Halves
 from dtype_lint.model.modes import MASTER_COPY, Mode
 from dtype_lint.rules.support import model_casts, traces
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Rewrite, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP503", "warning", "An optimizer updates half-precision weights")
 
@@ -103,7 +103,7 @@ def _trained(graph: Graph, trace: Trace, event: Event, weights: Value) -> Iterat
         level, halves = None if is_small else "note", BOTH
     has_autocast = weights.site.is_local and traces.of_kind(trace, Act.ENTER_AUTOCAST)
     fix = (
-        attempt(graph, "Keep the weights in float32", partial(_keep, weights=weights))
+        Attempt(graph, "Keep the weights in float32", partial(_keep, weights=weights))
         if has_autocast
         else None
     )
@@ -145,6 +145,6 @@ def _pure_policy(graph: Graph, event: Event) -> Iterator[Hazard]:
         rewrite.replace(written, event.site, f'"mixed_{policy.text}"')
 
     is_policy = isinstance(written, ast.Constant) and "policy" in ast.unparse(event.node)
-    fix = attempt(graph, "Use the mixed policy", use_mixed) if is_policy else None
+    fix = Attempt(graph, "Use the mixed policy", use_mixed) if is_policy else None
     halves = frozenset({Half(policy.text)})
     yield Hazard(None, message, (), fix, halves, event.node, mode=Mode.CAST)

@@ -34,16 +34,16 @@ from dtype_lint.analysis import heuristics, paths, queries
 from dtype_lint.analysis.domain.frames import Site
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Mixing
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, Halves
-from dtype_lint.rules.support import dtype_sources
+from dtype_lint.model.intents import Like, MakeLike
+from dtype_lint.rules.support import likes
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, related
-from dtype_lint.rules.support.rewrite import Rewrite, attempt, required
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP107", "warning", "A literal half type meets weights of another dtype")
 
@@ -72,7 +72,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
         )
         node, where = literal
         follow = partial(_follow, node=node, site=where, meeting=meeting, kept=kept)
-        fix = attempt(graph, "Use the model's dtype", follow)
+        fix = Attempt(graph, "Use the model's dtype", follow)
         ends = (related(meeting, "meets the model's dtype here"), related(made, "is used here"))
         is_sure = meeting.site.frame.evidence > Evidence.DOUBTFUL and not paths.conditions(where)
         yield Hazard(
@@ -143,24 +143,17 @@ def _follow(
     rewrite: Rewrite, node: ast.AST, site: Site, meeting: Value, kept: Halves | None
 ) -> None:
     rewrite.doubts("the weights may be quantized or wrapped")
-    layer = getattr(meeting.node, "func", None)
-    is_own = meeting.site.frame.instance is site.frame.instance and meeting.op is Op.DENSE
-    has_weight = meeting.layer and meeting.framework == TORCH and len(meeting.inputs) == 1
-    if (
-        is_own
-        and has_weight
-        and layer
-        and is_plain(layer)
-        and ast.unparse(layer).startswith("self.")
-    ):
-        dtype = f"{ast.unparse(layer)}.weight.dtype"
-    else:
-        dtype = required(dtype_sources.in_scope(site))
-    if kept:
-        speller, [literal], [other] = rewrite.speller(meeting.framework, site), kept, BOTH - kept
-        test = speller.dtype_is(dtype, BOTH - kept)
-        dtype = f"{speller.dtype(other.value)} if {test} else {speller.dtype(literal.value)}"
+    is_own = meeting.site.frame.instance is site.frame.instance
+    like = (likes.of_layer(rewrite, meeting) if is_own else None) or likes.guessed(rewrite, site)
+    if kept:  # Float32 works as it is, and must keep its rounding.
+        [literal], [other] = (
+            [rewrite.library_name(f"{meeting.framework.namespace}.{e.value}", site) for e in halves]
+            for halves in (kept, BOTH - kept)
+        )
+        dtype = like.text + ".dtype" * (not like.is_dtype)
+        like = Like(f"{other} if {dtype} == {other} else {literal}", is_dtype=True)
     if isinstance(node, ast.Call):
-        rewrite.replace_method(node, site, f"to({dtype})")
+        intent = MakeLike(rewrite.method_of(node, site), meeting.framework, like, "method")
     else:
-        rewrite.replace(node, site, dtype)
+        intent = MakeLike(rewrite.editable(node, site), meeting.framework, like, "dtype")
+    rewrite.intend(intent, site)

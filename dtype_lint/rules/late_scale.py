@@ -28,7 +28,6 @@ from functools import partial
 from dtype_lint.analysis import heuristics, queries
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import Role
@@ -36,7 +35,7 @@ from dtype_lint.model.edits import DropRight, Remove
 from dtype_lint.model.halves import FLOAT16
 from dtype_lint.rules.support import ranges
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, span
 
 RULE = Rule("MXP305", "note", "Attention scores are scaled after the product")
 
@@ -62,7 +61,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "The raw product of queries and keys can overflow float16 before it is scaled; "
                 "scale the queries first"
             )
-            fix = attempt(
+            fix = Attempt(
                 graph,
                 "Scale the queries first",
                 partial(_move_scale, product=product, scaled=scaled),
@@ -126,7 +125,7 @@ def _move_scale(rewrite: Rewrite, product: Value, scaled: Value) -> None:
         next(i for i, role in enumerate(product.roles) if role in (Role.INPUT, Role.TENSORS))
     )
     operator = "*" if scaled.op is Op.MULTIPLY else "/"
-    rewrite.around(query.node, query.site, Around("", f" {operator} {text}"))
+    rewrite.around(query.node, query.site, "", f" {operator} {text}")
     only_rescales = (
         isinstance(statement, ast.Assign)
         and statement.value is node

@@ -36,11 +36,10 @@ from dtype_lint.frameworks.api import Quirk
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import Role
-from dtype_lint.model.edits import Fix
 from dtype_lint.model.halves import BOTH
-from dtype_lint.rules.support import upcasts
+from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP405", "warning", "Log-probabilities are taken in half precision")
 
@@ -72,7 +71,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "A model's last softmax is rounded to half precision, where small probabilities "
                 'are 0; give this layer `dtype="float32"`'
             )
-            fix = attempt(graph, "Pin it to float32", partial(_pin, head=head))
+            fix = Attempt(graph, "Pin it to float32", partial(_pin, head=head))
             evidence = head.made_at.frame.evidence
             yield Hazard(None, message, (), fix, at=head.node, evidence=evidence)
 
@@ -101,7 +100,7 @@ def _as_log_probabilities(value: Value) -> Value | None:
     return None
 
 
-def _fix(graph: Graph, value: Value) -> Fix | None:
+def _fix(graph: Graph, value: Value) -> Attempt:
     def upcast(rewrite: Rewrite) -> None:
         if value.op is not Op.RANDOM:
             rewrite.doubts("the result is then float32")
@@ -109,11 +108,11 @@ def _fix(graph: Graph, value: Value) -> Fix | None:
             raise Unfixable  # Whatever it meets next would refuse it.
         if value.dtype_node is not None or Role.INPUT not in value.roles:
             raise Unfixable
-        upcasts.upcast(
+        regions.upcast(
             rewrite, [value.operand(value.roles.index(Role.INPUT))], value.framework, BOTH
         )
 
-    return attempt(graph, "Upcast the logits", upcast)
+    return Attempt(graph, "Upcast the logits", upcast)
 
 
 def _is_softmax(layer: Layer) -> bool:

@@ -39,16 +39,15 @@ from dtype_lint.analysis import heuristics, paths
 from dtype_lint.analysis.domain.events import Event, Trace
 from dtype_lint.analysis.domain.values import Evidence
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.fixers.spelling import Around
-from dtype_lint.frameworks.arrays import JAX, TORCH
+from dtype_lint.frameworks.arrays import JAX
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.edits import InsertAfter, InsertBefore
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import FLOAT16, Half
 from dtype_lint.model.modes import Mode
-from dtype_lint.rules.support import traces
+from dtype_lint.rules.support import naming, traces
 from dtype_lint.rules.support.hazard import Hazard, Rule, place
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, span
 
 RULE = Rule("MXP502", "warning", "A float16 backward pass has no loss scale", Mode.AUTOCAST)
 
@@ -83,7 +82,7 @@ def _backward_passes(graph: Graph, trace: Trace) -> Iterator[Hazard]:
             None,
             f"{_UNDERFLOWS}; use a `GradScaler`, or bfloat16",
             (place(region.call, region.site, "float16 is switched on here"),),
-            attempt(graph, "Add a scaler", add) if is_here else None,
+            Attempt(graph, "Add a scaler", add) if is_here else None,
             only=FLOAT16,
             at=backward.node,
         )
@@ -99,7 +98,7 @@ def _past_accelerate(graph: Graph, trace: Trace) -> Iterator[Hazard]:
                 "the step after this raises"
             )
             hand_over = partial(_hand_over, backward=backward, prepared=prepared)
-            fix = attempt(graph, "Let accelerate run it", hand_over)
+            fix = Attempt(graph, "Let accelerate run it", hand_over)
             ends = (traces.here(prepared, "accelerate takes over here"),)
             yield Hazard(None, message, ends, fix, only=FLOAT16, at=backward.node)
 
@@ -122,12 +121,12 @@ def _add_scaler(rewrite: Rewrite, backward: Event, autocast: ast.expr, trace: Tr
         raise Unfixable
     if any(each.site.frame is not site.frame for each in involved):
         raise Unfixable
-    scaler = rewrite.fresh_name(rewrite.point(loss, site), "scaler")
-    speller = rewrite.speller(TORCH, site)
-    options = _scaler_options(rewrite, autocast, loops[0], speller.dtype("float16"))
-    made = f"{scaler} = {speller.name('torch.amp.GradScaler')}({options})"
+    scaler = naming.fresh(rewrite, site, ["scaler", "grad_scaler"])
+    float16 = rewrite.library_name("torch.float16", site)
+    options = _scaler_options(rewrite, autocast, loops[0], float16)
+    made = f"{scaler} = {rewrite.library_name('torch.amp.GradScaler', site)}({options})"
     rewrite.add(InsertBefore(span(loops[0]), made))
-    rewrite.around(loss, site, Around(f"{scaler}.scale(", ")"))
+    rewrite.around(loss, site, f"{scaler}.scale(", ")")
     step = traces.of_kind(involved, Act.STEP)[0]
     optimizer = traces.spelt(traces.receiver(step), site, site)
     for clip in traces.of_kind(involved, Act.CLIP)[:1]:
@@ -185,7 +184,7 @@ def _gradients(graph: Graph, trace: Trace) -> Iterator[Hazard]:
                 "steps are far too small or zero; scale it with the optimizer"
             )
             scale = partial(_scale_loss, gradient=gradient, apply=applied[0])
-            fix = attempt(graph, "Scale the loss", scale) if is_keras_3 else None
+            fix = Attempt(graph, "Scale the loss", scale) if is_keras_3 else None
         ends = (traces.here(applied[0], "the gradients are applied here"),)
         if level is None or frame.framework != JAX:
             yield Hazard(None, message, ends, fix, only=FLOAT16, at=gradient.node, at_most=level)
@@ -216,6 +215,6 @@ def _scale_loss(rewrite: Rewrite, gradient: Event, apply: Event) -> None:
         last, "body"
     ):
         raise Unfixable
-    name = rewrite.fresh_name(rewrite.point(loss, site), f"scaled_{loss.id}")
+    name = naming.fresh(rewrite, site, [f"scaled_{loss.id}"])
     rewrite.add(InsertAfter(span(last), f"{name} = {optimizer}.scale_loss({loss.id})"))
     rewrite.replace(loss, site, name)

@@ -42,7 +42,7 @@ from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import FLOAT16, FLOAT16_MAX
 from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP203", "warning", "Adding a mask overflows to -inf")
 
@@ -106,12 +106,12 @@ def _report(graph: Graph, add: Value, added: list[Mask]) -> Iterator[Hazard]:
     if len(added) == 2:
         message = (
             "Where both of these masks apply, their sum overflows to -inf, and a row of that gives "
-            "NaN; merge them with `minimum`, or use `finfo(dtype).min / 2` for each"
+            "NaN; halve each, or clamp the sum"
         )
     else:
         message = (
             "A mask at float16's minimum plus a score of -16 or less is -inf, and a row of that "
-            "gives NaN outputs or gradients; use `finfo(dtype).min / 2`, or select instead"
+            "gives NaN outputs or gradients; halve the mask"
         )
     # A shared helper's mask is better fixed once, there, than reported in each model.
     level: Level | None = None if local or len(added) == 2 else "note"
@@ -126,7 +126,7 @@ def _report(graph: Graph, add: Value, added: list[Mask]) -> Iterator[Hazard]:
         add,
         message,
         tuple(ends),
-        attempt(graph, "Leave the mask room to be added", *ways),
+        Attempt(graph, "Leave the mask room to be added", *ways),
         only=mask.halves & FLOAT16,
         at=add.node if here else local[0].constant.node,
         at_most=level,
@@ -158,6 +158,6 @@ def _clamp(rewrite: Rewrite, add: Value, added: list[Mask]) -> None:
     if any(mask.constant.value.limit_of for mask in added):
         raise Unfixable
     if len(added) == 1:
-        mask_fixes.bound_constant(rewrite, added[0], halve=True)
+        mask_fixes.bound(rewrite, added[0], halved=True)
     else:
-        mask_fixes.clamp_in_float16(rewrite, add, "-6e4")
+        mask_fixes.clamp(rewrite, add, "bias", "additive_mask", floor="-6e4")

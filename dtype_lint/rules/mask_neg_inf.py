@@ -27,17 +27,21 @@ infinity, or another large mask competes with it.
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import masks, queries
+from dtype_lint.analysis import masks, paths, queries
 from dtype_lint.analysis.domain.values import Trait, Value, is_tensor
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.analysis.masks import Mask
 from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.api import Quirk
 from dtype_lint.frameworks.ops import Op
-from dtype_lint.rules.support import mask_fixes
+from dtype_lint.model import uses
+from dtype_lint.rules.support import mask_fixes, ranges
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Rewrite, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP201", "warning", "A -inf mask can turn a row into NaN")
+
+_ANY_OP = frozenset(Op)
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
@@ -51,18 +55,18 @@ def check(graph: Graph) -> Iterator[Hazard]:
         if products := [entry] * by_zero + mask.products:
             message = (
                 "This infinity is multiplied by a 0/1 mask, and 0 * inf is NaN in every precision; "
-                "use `finfo(dtype).min / 2`, or select with `where`"
+                f"use {mask_fixes.limit_in_words(mask)}"
             )
             ends = (related(products[0], "is multiplied here"),)
         elif mask.coverage == masks.PADDING and (open_ended := _unhandled(mask)):
             message = (
                 "A row that this -inf mask covers wholly, such as an empty or padded one, becomes "
-                "NaN in the softmax; use `finfo(dtype).min`, halved if it is added"
+                f"NaN in the softmax; use {mask_fixes.limit_in_words(mask)}"
             )
             ends = (related(open_ended[0], "reaches a softmax here"),)
         else:
             continue
-        fix = attempt(graph, "Use a finite mask value", partial(_make_finite, mask=mask))
+        fix = Attempt(graph, "Use a finite mask value", partial(_make_finite, mask=mask))
         yield Hazard(
             entry,
             message,
@@ -89,27 +93,25 @@ def _joins_unmasked_scores(holder: Value) -> bool:
 
 def _make_finite(rewrite: Rewrite, mask: Mask) -> None:
     is_returned = any(holder.callee is mask.entry.site.frame for holder in mask.holders)
-    if (
-        mask.inspected
-        or mask.fused
-        or is_returned
-        or any(map(masks.nan_is_handled, mask.softmaxes))
-    ):
+    if mask.inspected or mask.fused or is_returned or _is_tested_later(rewrite.graph, mask):
         rewrite.doubts("other code may look for the infinity or the NaN")
     rivals = mask_fixes.rivals(rewrite.graph, mask)
-    if any(abs(rival.number) > 6e4 for rival in rivals) or _meets_a_given_mask(mask):
+    if any(abs(rival.number) > 6e4 for rival in rivals) or mask_fixes.meets_a_given_mask(mask):
         rewrite.doubts("the infinity outranks another mask")
-    mask_fixes.make_finite(rewrite, mask, halve=mask.needs_room or mask.entry.op is Op.MULTIPLY)
+    if any(ranges.is_a_negated_distance(scores) for _, scores in mask.sums):
+        rewrite.doubts("a real score may lie below the mask")
+    mask_fixes.bound(rewrite, mask, mask_fixes.needs_halving(mask))
 
 
-def _meets_a_given_mask(mask: Mask) -> bool:
-    """Tell whether a caller's mask, whose values are unknown, is added to the same scores."""
-    earlier = queries.upstream(mask.entry, ops.SAME_VALUES | {Op.ADD, Op.FILL, Op.SELECT})
-    terms = (
-        term
-        for value in (*earlier, *mask.holders)
-        if value.op is Op.ADD
-        for term in value.inputs
-        if term not in mask.holders
-    )
-    return any(each.has(Trait.GIVEN_MASK) for term in terms for each in queries.sources(term))
+def _is_tested_later(graph: Graph, mask: Mask) -> bool:
+    for softmax in mask.softmaxes:
+        later = list(queries.downstream(softmax, _ANY_OP, 200))
+        if masks.nan_is_handled(softmax) or any(each.op is Op.NAN_CHECK for each in later):
+            return True
+        shown = queries.downstream(softmax, ops.SAME_VALUES)
+        is_log = softmax.op is Op.LOG_SOFTMAX and not softmax.has_quirk(Quirk.CLASS_LOSS)
+        if is_log and any(each.is_output for each in (softmax, *shown)):
+            return True
+    frames = (each.frame for each in paths.call_stack(mask.entry.site))
+    definitions = (e.instance.cls.definition if e.instance else e.node for e in frames)
+    return any(uses.INSPECTED + getattr(e, "name", "") in graph.setup.uses for e in definitions)

@@ -35,13 +35,14 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.domain.frames import Branch
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.ops import Op
+from dtype_lint.model.edits import Replace
 from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, NEITHER, Halves
-from dtype_lint.rules.support import dtype_sources
+from dtype_lint.model.intents import MakeLike
+from dtype_lint.rules.support import likes
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, place, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required, span
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, is_plain, span
 
 RULE = Rule("MXP106", "warning", "Only one of the two half types is handled")
 
@@ -105,7 +106,7 @@ def _forgetful_guard(graph: Graph, branch: Branch, casts: list[Value]) -> Iterat
         f"This handles {half_names(guard.named)} only, so {half_names(missed)} {outcome}; "
         "test for both half types"
     )
-    fix = attempt(
+    fix = Attempt(
         graph, "Test for both half types", partial(_test_both, branch=branch, casts=inside)
     )
     yield Hazard(None, message, (end,), fix if inside else None, only=missed, at=node.test)
@@ -145,7 +146,9 @@ def _test_both(rewrite: Rewrite, branch: Branch, casts: list[Value]) -> None:
         if cast.dtype_node is not None:
             rewrite.replace(cast.dtype_node, cast.site, ast.unparse(test.left))
         else:
-            rewrite.replace_method(cast.node, cast.site, f"to({ast.unparse(test.left)})")
+            rewrite.add(
+                Replace(rewrite.method_of(cast.node, cast.site), f"to({ast.unparse(test.left)})")
+            )
     both = f"({one}, {one.replace('float16', 'bfloat16')})"
     left = ast.unparse(test.left)
     if isinstance(test.ops[0], ast.Is):  # `torch.fx` can trace that, and not `in`.
@@ -191,7 +194,7 @@ def _fixed_casts(graph: Graph, casts: list[Value]) -> Iterator[Hazard]:
             f"This casts back to {half_names(BOTH - missed)} even when the model runs in "
             f"{half_names(missed)}; cast to the model's own dtype"
         )
-        fix = attempt(graph, "Cast to the model's dtype", partial(_use_model_dtype, cast=cast))
+        fix = Attempt(graph, "Cast to the model's dtype", partial(_use_model_dtype, cast=cast))
         yield Hazard(
             None, message, (), None if after_float32_test else fix, only=missed, at=cast.node
         )
@@ -201,4 +204,5 @@ def _use_model_dtype(rewrite: Rewrite, cast: Value) -> None:
     rewrite.doubts("float32 is then no longer rounded")
     if cast.dtype_node is None:
         raise Unfixable
-    rewrite.replace(cast.dtype_node, cast.site, required(dtype_sources.in_scope(cast.site)))
+    place, like = rewrite.editable(cast.dtype_node, cast.site), likes.guessed(rewrite, cast.site)
+    rewrite.intend(MakeLike(place, cast.framework, like, "dtype"), cast.site)

@@ -31,25 +31,27 @@ Taking the loss from the logits is unsafe, because it rounds differently in floa
 """
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import heuristics, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Operand, Trait, Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.fixers.spelling import when
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Autocast, Quirk
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.autocast import on_cuda
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import BINARY, Role
+from dtype_lint.model.edits import Replace
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import BFLOAT16, BOTH, NEITHER, Halves
+from dtype_lint.model.intents import FLOAT32, CastLike
 from dtype_lint.model.modes import Mode
-from dtype_lint.rules.support import regions, upcasts
+from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, quoted, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP105", "error", "An operation refuses half precision")
 
@@ -104,7 +106,7 @@ def _missing_kernel(graph: Graph, value: Value) -> Iterator[Hazard]:
         problem = (
             f"{name} has no kernel for {half_names(lacks)}{where} and raises; compute it in float32"
         )
-    fix = attempt(graph, "Compute it in float32", partial(_upcast, value=value, halves=lacks))
+    fix = Attempt(graph, "Compute it in float32", partial(_upcast, value=value, halves=lacks))
     yield Hazard(halves[0], problem, (), fix, only=lacks, at=value.node, at_most=level)
 
 
@@ -152,7 +154,7 @@ def _sometimes_half(graph: Graph, value: Value, lacks: Halves) -> Iterator[Hazar
                 "On the path that does not upcast, this has no kernel for bfloat16 and raises; "
                 "always compute it in float32"
             )
-            fix = attempt(
+            fix = Attempt(
                 graph, "Compute it in float32", partial(_upcast, value=value, halves=lacks)
             )
             yield Hazard(
@@ -179,32 +181,35 @@ def _upcast(rewrite: Rewrite, value: Value, halves: Halves) -> None:
         if value.roles[index] in BINARY and source.dtype not in (Dtype.NUMBER, Dtype.INT)
         if source.dtype is not Dtype.WIDE or source.has(Trait.ON_SOME_PATHS)
     ]
+    if paths.is_caught(value.site):
+        rewrite.doubts("the code may rely on the exception")
     if value.op is Op.TO_NUMPY:
-        _upcast_bfloat16(rewrite, operands[0])
+        _upcast_for_numpy(rewrite, operands[0])
         return
-    halves = upcasts.upcast(rewrite, operands, value.framework, halves)
+    named = regions.upcast(rewrite, operands, value.framework, halves, value.op is Op.LINALG)
     if value.framework == TORCH and value.op in (Op.RESAMPLE, Op.KERNEL):
         rewrite.doubts("on a GPU this works in half precision, and would then return float32")
     # Autocast returns float32 from these, so a cast back would change what works.
-    if (
-        value.dtype is Dtype.HALF
-        and value.framework != TORCH
-        and not (value.api and value.api.several)
-    ):
-        regions.cast_back(rewrite, value, halves, set(), operands)
+    is_single = value.api is not None and not value.api.several and "vals" not in value.api.name
+    if value.dtype is Dtype.HALF and value.framework != TORCH and is_single:
+        regions.cast_back(rewrite, value, {}, named)
 
 
-def _upcast_bfloat16(rewrite: Rewrite, operand: Operand) -> None:
-    """Whoever gets the array may depend on any other dtype."""
-    point, speller = rewrite.point(operand.node, operand.site), rewrite.speller(TORCH, operand.site)
-    change = speller.to_float32()
-    if plain := point.as_witness():
-        test = speller.tensor_is(plain.text, BFLOAT16)
-        rewrite.prefer(operand.node, operand.site, change(plain.text), test)
-    else:
-        rewrite.follow(
-            point, "values", lambda name: when(speller.tensor_is(name, BFLOAT16), name, change)
-        )
+def _upcast_for_numpy(rewrite: Rewrite, operand: Operand) -> None:
+    value, node, site = operand
+    if not (queries.shows_floating(value) or _comes_from_a_model(value)):
+        raise Unfixable  # It may hold keys or indices.
+    if value.halves != BFLOAT16 and not _becomes_float32(operand):
+        rewrite.doubts("an array of any other dtype becomes float32 too")
+    while value.node is node and heuristics.callee_name(node) == "cpu":  # It is quicker there.
+        value, node, site = value.operand(0)
+    rewrite.intend(CastLike(rewrite.editable(node, site), TORCH, FLOAT32), site)
+
+
+def _becomes_float32(operand: Operand) -> bool:
+    text = ast.unparse(operand.node) + ".numpy().astype("
+    rest = ast.unparse(operand.site.statement).partition(text)[2]
+    return bool(re.match(r"(\w+\.|')float32'?\)", rest))
 
 
 def _cross_entropy(graph: Graph, loss: Value) -> Iterator[Hazard]:
@@ -224,7 +229,7 @@ def _cross_entropy(graph: Graph, loss: Value) -> Iterator[Hazard]:
     )
     # A sigmoid of a layer's input is a hazard even in a loss, as the input is a model's output.
     evidence = max(sigmoid.evidence, Evidence.ASSUMED)
-    fix = attempt(
+    fix = Attempt(
         graph, "Take the loss from the logits", partial(_use_logits, loss=loss, sigmoid=sigmoid)
     )
     yield Hazard(
@@ -251,6 +256,8 @@ def _use_logits(rewrite: Rewrite, loss: Value, sigmoid: Value) -> None:
         users = [each for each in rewrite.graph.ops(Op.BCE) if each.layer is loss.layer]
         if any(each.node is not loss.node for each in users):
             raise Unfixable
-        rewrite.replace_method(loss.layer.node, loss.layer.made_at, "BCEWithLogitsLoss", True)
+        name = rewrite.method_of(loss.layer.node, loss.layer.made_at, with_arguments=False)
+        rewrite.add(Replace(name, "BCEWithLogitsLoss"))
     else:
-        rewrite.replace_method(loss.node, loss.site, "binary_cross_entropy_with_logits", True)
+        name = rewrite.method_of(loss.node, loss.site, with_arguments=False)
+        rewrite.add(Replace(name, "binary_cross_entropy_with_logits"))

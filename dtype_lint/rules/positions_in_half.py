@@ -44,7 +44,7 @@ from dtype_lint.frameworks.training import Act
 from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP402", "warning", "Positions or frequencies are rounded")
 
@@ -56,7 +56,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
         rounded = [v for v in path if _rounds(v) and not _follows_buffer(v) and v.site.is_local]
         if not rounded or any(_is_activation(value) for value in path):
             continue
-        fix = attempt(
+        fix = Attempt(
             graph,
             "Keep the angles in float32",
             partial(

@@ -34,17 +34,17 @@ from functools import partial
 from dtype_lint.analysis import heuristics, queries
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.analysis.proofs.terms import TENSOR, Fact
-from dtype_lint.fixers.spelling import FLOAT16_RANGE, Around, when
 from dtype_lint.frameworks import ENTRY_POINTS, ops
-from dtype_lint.frameworks.arrays import KERAS, TORCH
+from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
+from dtype_lint.model import uses
 from dtype_lint.model.halves import FLOAT16
+from dtype_lint.rules.support import mask_fixes
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
 from dtype_lint.rules.support.rewrite import (
+    Attempt,
     Rewrite,
     Unfixable,
-    attempt,
     span,
 )
 
@@ -79,10 +79,10 @@ def check(graph: Graph) -> Iterator[Hazard]:
             continue
         message = (
             "This residual stream is never normalised, so with some checkpoints it outgrows "
-            "float16 and the next norm gives NaN; clamp the sum, or keep the stream in float32"
+            "float16 and the next norm gives NaN; clamp the sum in float16"
         )
         ends = tuple(related(add, "is added to here too") for add in adds[1:])
-        fix = attempt(graph, "Clamp the sum in float16", partial(_clamp, adds=adds))
+        fix = Attempt(graph, "Clamp the sum in float16", partial(_clamp, adds=adds))
         yield Hazard(adds[0], message, ends, fix, only=FLOAT16)
 
 
@@ -98,7 +98,7 @@ def _is_pre_norm_residual(add: Value) -> bool:
             stream.has(Trait.NARROWED) if _is_under_autocast(add) else stream.dtype is Dtype.HALF
         )
         norms = _norms_of(stream) if is_half else []
-        if norms and _leads_to(norms, {term for term in terms if term is not stream}, add):
+        if norms and _leads_to(norms, {term for term in terms if term is not stream}, add, stream):
             return True
     return False
 
@@ -145,7 +145,7 @@ def _norms_of(stream: Value) -> list[Value]:
     return norms
 
 
-def _leads_to(norms: list[Value], branches: set[Value], add: Value) -> bool:
+def _leads_to(norms: list[Value], branches: set[Value], add: Value, stream: Value) -> bool:
     """Tell whether a norm's output goes through a layer with weights to one of the branches."""
     queue = [(norm, False) for norm in norms]
     seen = set(queue)
@@ -155,7 +155,7 @@ def _leads_to(norms: list[Value], branches: set[Value], add: Value) -> bool:
         for user in value.users or ():
             unknown_layer = user.op is Op.CALL and not heuristics.NORM.fits_callee(user)
             state = (user, weighted or user.op in _WEIGHTED or unknown_layer)
-            if user is not add and state not in seen and len(seen) < _LONGEST_BRANCH:
+            if user not in (add, stream) and state not in seen and len(seen) < _LONGEST_BRANCH:
                 seen.add(state)
                 queue.append(state)
     return False
@@ -190,8 +190,23 @@ def _clamp(rewrite: Rewrite, adds: list[Value]) -> None:
         # Autocast leaves a stream in float32: only its branches are narrowed.
         if all(each.site.autocast for each in contexts) or _has_float32_term(add):
             raise Unfixable
-        ways = (partial(_clamp_in_float16, add=add), partial(_saturate, add=add))
-        rewrite.take(rewrite.best_way(*ways))
+        if add.layer is not None and _may_carry_a_mask(rewrite.graph, add):
+            rewrite.doubts("a clamp drops the mask that a Keras layer passes on")
+        if any(_overflow_is_relied_on(rewrite, each) for each in contexts):
+            rewrite.doubts("the project depends on the overflow being seen")
+        if add.framework == TORCH and rewrite.is_used(uses.NESTED, add.site):
+            rewrite.doubts("a nested tensor cannot be clamped")
+        mask_fixes.clamp(rewrite, add, "output", "hidden", "stream")
+
+
+def _overflow_is_relied_on(rewrite: Rewrite, add: Value) -> bool:
+    """A loss scaler skips a step that overflows. Autocast leaves embeddings in float32."""
+    if rewrite.is_used(uses.OVERFLOW_CHECKS, add.site):
+        return True
+    starts = queries.sources(add, ops.SAME_VALUES | {Op.ADD})
+    is_kept_wide = any(each.op is Op.EMBED or each.has(Trait.WEIGHT) for each in starts)
+    has_scaler = add.framework == TORCH and rewrite.is_used(uses.LOSS_SCALER, add.site)
+    return has_scaler and not is_kept_wide
 
 
 def _has_float32_term(add: Value) -> bool:
@@ -201,33 +216,6 @@ def _has_float32_term(add: Value) -> bool:
     )
 
 
-def _clamp_in_float16(rewrite: Rewrite, add: Value) -> None:
-    point, framework = rewrite.point(add.node, add.site), add.framework
-    imported = rewrite.graph.module.imported_names
-    uses_keras = any("keras" in each for each in imported) or add.has(Trait.SYMBOLIC)
-    may_be_symbolic = not point.unit.in_keras_layer and (
-        uses_keras or point.term.framework == KERAS
-    )
-    if framework.has_policy and may_be_symbolic:
-        framework = KERAS  # Keras 3 takes no TensorFlow op on a symbolic tensor.
-    if add.layer is not None and _may_carry_a_mask(rewrite.graph, add):
-        rewrite.doubts("a clamp drops the mask that a Keras layer passes on")
-    speller = rewrite.speller(framework, add.site)
-    clamp = speller.clamp()
-    if framework == TORCH and isinstance(add.node, ast.AugAssign):
-        clamp = Around("", f".clamp_({FLOAT16_RANGE})")  # Others may hold the same tensor.
-    is_half = partial(speller.tensor_is, halves=FLOAT16, surely_array=point.has(Fact.ARRAY))
-    wanted = "output" if isinstance(point.statement, ast.Return) else "stream"
-    rewrite.follow(point, wanted, lambda name: when(is_half(name), name, clamp))
-
-
 def _may_carry_a_mask(graph: Graph, add: Value) -> bool:
     mentions_masks = graph.module.spells("mask_zero", "Masking", "compute_mask")
     return mentions_masks or not add.has(Trait.SYMBOLIC)
-
-
-def _saturate(rewrite: Rewrite, add: Value) -> None:
-    """Where no line can be added, torch has a clamp that needs no test of the dtype."""
-    if add.framework != TORCH or not rewrite.point(add.node, add.site).has(TENSOR):
-        raise Unfixable
-    rewrite.around(add.node, add.site, rewrite.speller(TORCH, add.site).saturate())

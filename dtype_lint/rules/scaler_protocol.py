@@ -34,14 +34,13 @@ from dtype_lint.analysis import paths
 from dtype_lint.analysis.domain.events import Event, Trace
 from dtype_lint.analysis.domain.objects import Scaler
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.edits import InsertAfter, InsertBefore
 from dtype_lint.model.findings import Level, Related
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support import traces
 from dtype_lint.rules.support.hazard import Hazard, Rule
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, Way, attempt, span
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, Way, span
 
 RULE = Rule("MXP501", "error", "The steps of loss scaling are out of order")
 
@@ -64,7 +63,7 @@ def _hazard(
     way: Way | None = None,
     level: Level | None = None,
 ) -> Hazard:
-    fix = attempt(graph, summary, way) if way else None
+    fix = Attempt(graph, summary, way) if way else None
     return Hazard(None, message, ends, fix, at=event.node, at_most=level, mode=Mode.AUTOCAST)
 
 
@@ -175,7 +174,7 @@ def _scale_loss(rewrite: Rewrite, backward: Event, step: Event) -> None:
     )
     if loss is None or backward.arguments.values:
         raise Unfixable
-    rewrite.around(loss, backward.site, Around(f"{scaler}.scale(", ")"))
+    rewrite.around(loss, backward.site, f"{scaler}.scale(", ")")
 
 
 def _update_after(rewrite: Rewrite, step: Event) -> None:

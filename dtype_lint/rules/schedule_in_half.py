@@ -37,7 +37,7 @@ from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP404", "warning", "A schedule is rounded before it is subtracted from 1")
 
@@ -59,7 +59,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
         )
         level: Level | None = "note" if value.has(Trait.WEIGHT) else None
         keep = partial(regions.keep_float32, rounded=[value], ends_at=_is_coefficient)
-        fix = None if level else attempt(graph, "Keep the table in float32", keep)
+        fix = None if level else Attempt(graph, "Keep the table in float32", keep)
         ends = (related(use, "is subtracted from 1 here"),)
         yield Hazard(value, message, ends, fix, at_most=level, evidence=Evidence.ASSUMED)
 

@@ -31,11 +31,12 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.domain.frames import Site
 from dtype_lint.analysis.domain.values import Dtype, DtypeObject, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph, MissingDtype
-from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.frameworks.ops import Op
-from dtype_lint.rules.support import origins
+from dtype_lint.model.edits import Define, InsertAfter
+from dtype_lint.model.intents import Like, MakeLike
+from dtype_lint.rules.support import causes, likes
 from dtype_lint.rules.support.hazard import Hazard, Rule, quoted, related
-from dtype_lint.rules.support.rewrite import Rewrite, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, is_plain, span
 
 RULE = Rule("MXP104", "note", "The model silently continues in float32")
 
@@ -51,7 +52,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             None,
             message,
             (),
-            attempt(graph, "Pass the parent's dtype", add) if dtype else None,
+            Attempt(graph, "Pass the parent's dtype", add),
             at=node,
         )
     refused = {origin for clash in graph.clashes for origin in clash.wide.value.origins}
@@ -70,11 +71,11 @@ def check(graph: Graph) -> Iterator[Hazard]:
             f"{quoted(wide.node, 'This operand')} is float32, so the result is too, and it is "
             "never cast back; cast it to the other operand's dtype"
         )
-        narrow = partial(origins.narrow, promotion=promotion)
+        narrow = partial(causes.narrow, promotion=promotion, clashes=[])
         fix = (
             None
             if wide.value.has(Trait.UPCAST)
-            else attempt(graph, "Cast the float32 operand", narrow)
+            else Attempt(graph, "Cast the float32 operand", narrow)
         )
         ends = tuple(related(origin, "becomes float32 here") for origin in made[:3])
         yield Hazard(op, message, ends, fix, evidence=half.value.evidence)
@@ -82,7 +83,30 @@ def check(graph: Graph) -> Iterator[Hazard]:
 
 def _pass_dtype(rewrite: Rewrite, node: ast.Call, site: Site, dtype: str) -> None:
     rewrite.doubts("a layer that ran in float32 would then run in half precision")
-    rewrite.keyword(node, site, "dtype", dtype)
+    if not dtype:
+        _add_field(rewrite, site)
+    like = Like(dtype or "self.dtype", is_dtype=True)
+    framework = site.frame.framework
+    rewrite.intend(
+        MakeLike(rewrite.call_without("dtype", node, site), framework, like, "call"), site
+    )
+
+
+def _add_field(rewrite: Rewrite, site: Site) -> None:
+    """Give a Flax module a `dtype` after its other fields, so that their places stay."""
+    layer = likes.layer_at(site)
+    if layer is None or layer.cls.find("__init__") or layer.cls.module is not rewrite.graph.module:
+        raise Unfixable
+    if any("dtype" in each.fields for each in layer.cls.lineage):
+        return
+    dtype, float32 = (rewrite.library_name(f"jax.numpy.{e}", site) for e in ("dtype", "float32"))
+    body = layer.cls.definition.body
+    fields = [each for each in body if isinstance(each, ast.AnnAssign | ast.Expr)]
+    if fields:
+        rewrite.add(InsertAfter(span(fields[-1]), f"dtype: {dtype} = {float32}"))
+    else:
+        first = min(each.lineno for each in (body[0], *getattr(body[0], "decorator_list", ())))
+        rewrite.add(Define(first, f"{' ' * body[0].col_offset}dtype: {dtype} = {float32}\n\n"))
 
 
 def _is_cast_back(op: Value) -> bool:

@@ -38,7 +38,7 @@ from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.halves import BOTH
 from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP306", "note", "A softmax is computed in half precision")
 
@@ -51,5 +51,5 @@ def check(graph: Graph) -> Iterator[Hazard]:
         cure = 'give the layer `dtype="float32"`' if is_layer else "upcast the logits and cast back"
         message = f"Each step of this softmax is rounded to half precision; {cure}"
         widen = partial(regions.widen, starts=[softmax], ends_at=lambda value: True, halves=BOTH)
-        fix = None if is_layer else attempt(graph, "Compute the softmax in float32", widen)
+        fix = None if is_layer else Attempt(graph, "Compute the softmax in float32", widen)
         yield Hazard(softmax, message, (), fix)

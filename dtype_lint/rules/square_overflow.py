@@ -42,7 +42,7 @@ from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.halves import FLOAT16
 from dtype_lint.rules.support import ranges, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP302", "warning", "Squares are summed in half precision")
 
@@ -66,7 +66,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             "Squares of values above 256 overflow float16, so this norm gives inf, NaN or zeros; "
             "upcast to float32 before squaring, and cast back after normalising"
         )
-        fix = attempt(
+        fix = Attempt(
             graph,
             "Compute the statistics in float32",
             *(

@@ -33,9 +33,9 @@ from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import Role
 from dtype_lint.model.findings import Level
-from dtype_lint.rules.support import model_casts, upcasts
+from dtype_lint.rules.support import model_casts, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP504", "warning", "Running state is kept in half precision")
 
@@ -115,7 +115,7 @@ def _average(graph: Graph, update: Value, state: Value) -> Iterator[Hazard]:
     )
     level: Level | None = None if source or update.framework.has_policy else "note"
     ends = (related(source, "it is made half precision here"),) if source else ()
-    fix = attempt(graph, "Keep it in float32", partial(_widen, made=source)) if source else None
+    fix = Attempt(graph, "Keep it in float32", partial(_widen, made=source)) if source else None
     evidence = max(update.evidence, Evidence.ASSUMED)
     yield Hazard(update, message, ends, fix, at_most=level, evidence=evidence)
 
@@ -160,10 +160,10 @@ def _running_sum(graph: Graph, total: Value) -> Iterator[Hazard]:
             _widen(rewrite, made)
         elif start.const == 0 and total.framework.promotes:
             rewrite.doubts("whatever reads it then gets float32")
-            upcasts.upcast(rewrite, [added], total.framework, total.halves)
+            regions.upcast(rewrite, [added], total.framework, total.halves)
 
     ends = (related(made, "it starts here"),) if made else ()
-    yield Hazard(total, message, ends, attempt(graph, "Add up in float32", widen))
+    yield Hazard(total, message, ends, Attempt(graph, "Add up in float32", widen))
 
 
 def _summarises_a_model(term: Value) -> bool:

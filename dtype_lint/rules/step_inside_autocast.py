@@ -32,7 +32,7 @@ from dtype_lint.frameworks.training import Act
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support import traces
 from dtype_lint.rules.support.hazard import Hazard, Rule, place
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP505", "error", "Weights are updated inside an autocast block", Mode.AUTOCAST)
 
@@ -55,7 +55,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "forward passes never see this update; put only the forward pass in the block"
             )
             ends = (place(region.call, region.site, "the block begins here"),)
-            fix = attempt(graph, "Turn the cache off", partial(_turn_off, region=region))
+            fix = Attempt(graph, "Turn the cache off", partial(_turn_off, region=region))
             yield Hazard(None, message, ends, fix, region.possible, step.node)
 
 

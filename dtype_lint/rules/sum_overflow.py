@@ -43,7 +43,7 @@ from dtype_lint.frameworks.roles import Role
 from dtype_lint.model.halves import BOTH, FLOAT16
 from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP304", "note", "A long sum is kept in half precision")
 
@@ -61,7 +61,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             "cast back only after dividing"
         )
         halves = BOTH if value.op is Op.CUMSUM or value.framework == TF else FLOAT16
-        fix = attempt(
+        fix = Attempt(
             graph,
             "Sum in float32",
             partial(

@@ -28,17 +28,18 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import queries
-from dtype_lint.analysis.domain.values import Value
+from dtype_lint.analysis import certainty, queries
+from dtype_lint.analysis.domain.values import Value, is_tensor
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.analysis.proofs.terms import Fixed
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import TENSOR_ROLES
+from dtype_lint.model import uses
 from dtype_lint.model.edits import Enclose
 from dtype_lint.model.modes import Mode
+from dtype_lint.rules.support import regions
 from dtype_lint.rules.support.hazard import Hazard, Rule
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, span
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, span
 
 RULE = Rule("MXP403", "warning", "Autocast narrows float32 angles again", Mode.AUTOCAST)
 
@@ -55,7 +56,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "Autocast runs this product in half precision even on float32 inputs, so distant "
                 "angles are wrong; use `torch.outer` or `*`, or turn autocast off here"
             )
-            fix = attempt(
+            fix = Attempt(
                 graph, "Turn autocast off for the product", partial(_disable, product=product)
             )
             yield Hazard(None, message, (), fix, at=product.node)
@@ -80,19 +81,16 @@ def _disable(rewrite: Rewrite, product: Value) -> None:
     site = product.site
     if not isinstance(site.statement, ast.Assign | ast.AnnAssign | ast.Return):
         raise Unfixable
-    speller = rewrite.speller(TORCH, site)
     rewrite.doubts("under autocast the statement then gives float32")
     # Without autocast nothing reconciles the operands' dtypes.
     factors = [product.operand(i) for i, role in enumerate(product.roles) if role in TENSOR_ROLES]
-    for factor in factors:
-        point = rewrite.point(factor.node, factor.site)
-        if (
-            point.term.dtype.plain - {Fixed.FLOAT32, Fixed.DEFAULT}
-            or Fixed.AUTOCAST in point.term.dtype.autocast
-        ):
-            own = point.as_witness()
-            wide = (
-                speller.cast(speller.at_least_float32(own.dtype)) if own else speller.to_float32()
-            )
-            rewrite.around(factor.node, factor.site, wide)
-    rewrite.add(Enclose(span(site.statement), speller.without_autocast()))
+    regions.upcast(rewrite, [each for each in factors if not each.value.origins], TORCH)
+    autocast = rewrite.library_name("torch.autocast", site)
+    names = (each.id for each in ast.walk(product.node) if isinstance(each, ast.Name))
+    tensors = (name for name in names if name in site.scope and is_tensor(site.scope[name]))
+    tensor = next((name for name in tensors if certainty.is_array(site.scope[name], site)), None)
+    if tensor is None or any(rewrite.is_used(use, site) for use in (uses.TORCHSCRIPT, uses.FX)):
+        header = f'with {autocast}("cuda", enabled=False), {autocast}("cpu", enabled=False):'
+    else:
+        header = f"with {autocast}({tensor}.device.type, enabled=False):"
+    rewrite.add(Enclose(span(site.statement), header))

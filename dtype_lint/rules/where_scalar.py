@@ -25,17 +25,17 @@ Safe. The scalar is given the other operand's dtype.
 """
 
 import ast
-import math
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis.domain.values import Clash, Dtype, Operand, Trait
+from dtype_lint.analysis.domain.values import Clash, Trait
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks.arrays import TF
 from dtype_lint.frameworks.ops import Op
-from dtype_lint.rules.support import clashes, dtype_sources, refusals
+from dtype_lint.model.intents import CastLike, Intent, Like, MakeLike
+from dtype_lint.rules.support import clashes, meetings
 from dtype_lint.rules.support.hazard import Hazard, Rule, guesses_behind, place, quoted
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt, required
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP103", "error", "A Python scalar makes a selection float32")
 
@@ -59,11 +59,10 @@ def check(graph: Graph) -> Iterator[Hazard]:
             None,
             message,
             (place(clash.half.node, clash.half.site, "the half-precision operand"),),
-            attempt(
+            Attempt(
                 graph,
                 "Give the scalar the other operand's dtype",
                 partial(_type_scalar, clash=clash),
-                partial(_type_by_guess, clash=clash),
             ),
             only=clashes.halves_of(clash),
             at=clash.wide.node,
@@ -78,43 +77,15 @@ def check(graph: Graph) -> Iterator[Hazard]:
 
 
 def _type_scalar(rewrite: Rewrite, clash: Clash) -> None:
-    op, scalar, half = clash
+    op, (value, node, site), half = clash
     if half is None:
         raise Unfixable
-    _, node, site = scalar
-    speller, here = rewrite.speller(op.framework, site), rewrite.point(node, site)
-    dtype, guard = refusals.dtype_of(rewrite, here, half, op.framework, Dtype.HALF)
-    is_zero = isinstance(node, ast.Constant) and node.value == 0
-    text = rewrite.source(node)
+    place, is_zero = rewrite.editable(node, site), getattr(node, "value", None) == 0
+    intent: Intent
     if op.op is Op.SELECT and is_zero and isinstance(half.node, ast.Name):
-        typed = f"{speller.function('zeros_like')}({half.node.id})"
-    elif (
-        scalar.value.node is node
-        and scalar.value.op is Op.FILLED
-        and scalar.value.dtype_node is None
-    ):
-        rewrite.keyword(node, site, "dtype", dtype)
-        return
-    elif op.framework == TF and _is_exact_in_float32(scalar):
-        typed = speller.cast(dtype)(text)
+        intent = MakeLike(place, op.framework, Like(half.node.id), "zero")
+    elif value.node is node and value.op is Op.FILLED and value.dtype_node is None:
+        intent = MakeLike(place, op.framework, meetings.dtype_of(rewrite, half), "call")
     else:
-        typed = speller.number_as(dtype)(text)
-    if guard:
-        rewrite.prefer(node, site, typed, guard)
-    else:
-        rewrite.replace(node, site, typed)
-
-
-def _is_exact_in_float32(scalar: Operand) -> bool:
-    """Recognise a whole number or an infinity that is written out."""
-    number = scalar.value.const
-    if number is None or isinstance(scalar.node, ast.Name) or "self." in ast.unparse(scalar.node):
-        return False
-    return math.isinf(number) or (abs(number) <= 2**24 and number % 1 == 0)
-
-
-def _type_by_guess(rewrite: Rewrite, clash: Clash) -> None:
-    op, (_, node, site), half = clash
-    dtype = required(half and dtype_sources.for_meeting(half))
-    rewrite.doubts(f"`{dtype}` may not be the other operand's dtype")
-    rewrite.around(node, site, rewrite.speller(op.framework, site).number_as(dtype))
+        intent = CastLike(place, op.framework, meetings.dtype_of(rewrite, half), "number")
+    rewrite.intend(intent, site)

@@ -84,9 +84,9 @@ class Actions:
     ) -> Iterator[tuple[str, Sequence[TextEdit], bool]]:
         source = parsed.source
         if fix := finding.fix:
-            from dtype_lint.lint.fix_edits import FixSpeller
+            from dtype_lint.lint.fix_edits import edits_for
 
-            edits = FixSpeller(*parsed, self._session.line_length(document)).edits(fix)
+            [edits] = edits_for([fix], *parsed, self._session.line_length(document))
             yield f"{finding.code}: {fix.summary}{'' if fix.safe else ' (unsafe)'}", edits, True
         with suppress(SourceError):
             edited = source.apply(list(additions(source, [finding])))

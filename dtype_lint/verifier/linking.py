@@ -1,12 +1,13 @@
 """Find the lint findings that concern the lines which a run blames."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from dtype_lint.lint.engine import Engine
 from dtype_lint.lint.settings import Policy
 from dtype_lint.model.catalogue import NOT_CHECKED, RULES
 from dtype_lint.model.findings import Finding
+from dtype_lint.model.modes import Setup
 from dtype_lint.model.verdicts import LinkedFinding, Result, SourceLine
 from dtype_lint.source.loading import load_source
 
@@ -14,16 +15,20 @@ _CODES = tuple(code for code in RULES if code != NOT_CHECKED)
 
 
 class Linker:
-    """Lints each blamed file once, with every rule. Suppressed findings stay hidden."""
+    """Lints each blamed file once, with every rule. Suppressed findings stay hidden.
 
-    def __init__(self) -> None:
-        self._engine = Engine()
+    Whoever applies the findings' fixes must give `uses_at`, which decides their spelling.
+    """
+
+    def __init__(self, uses_at: Callable[[str], tuple[str, ...]] = lambda path: ()) -> None:
+        self._engine, self._uses_at = Engine(), uses_at
         self._findings: dict[tuple[str, str], list[Finding]] = {}
 
     def findings(self, path: str, dtype: str) -> list[Finding]:
         if (path, dtype) not in self._findings:
             try:
-                found = self._engine.findings(load_source(path), Policy(_CODES, _CODES, (dtype,)))
+                policy = Policy(_CODES, _CODES, (dtype,), setup=Setup(uses=self._uses_at(path)))
+                found = self._engine.findings(load_source(path), policy)
             except Exception:  # A verdict is worth having even where the file cannot be linted.
                 found = []
             self._findings[path, dtype] = found

@@ -156,6 +156,10 @@ class Session:
         if len(self._warnings) < _MOST_WARNINGS:
             self._warnings.setdefault(topic, f"step {self.step if step is None else step}: {text}")
 
+    def take_back(self, topic: Hashable, step: int) -> None:
+        if self._warnings.get(topic, "").startswith(f"step {step}:"):
+            del self._warnings[topic]
+
     def suspect(self, topic: Hashable, step: int, examine: Examination) -> None:
         self._suspicions[topic] = step, examine
 

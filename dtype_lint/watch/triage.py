@@ -159,5 +159,7 @@ class Triage:
             if fault and is_remedied and (fault.verdict not in PRECISION_FAULTS or is_doubtful):
                 self._session.warn("dropped", f"the script goes on: {fault.reason}", began)
                 return None
+            if fault and fault.reproduced and fault.verdict in PRECISION_FAULTS:
+                self._session.take_back("dropped", began)  # It rested on a rougher comparison.
             fault = fault and self._explain(fault)
         return self._save(replace(fault, step=began), replay) if fault and self._save else fault

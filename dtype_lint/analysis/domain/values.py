@@ -121,9 +121,9 @@ class Value:
 
     # Slots, and not defaults on the class, whose names Python would look up in full each time.
     __slots__ = (
-        "alternatives", "api", "callee", "const", "dtype", "dtype_node", "evidence", "framework",
-        "guess", "halves", "inputs", "is_output", "layer", "limit_of", "node", "nodes", "op",
-        "origins", "passed", "roles", "site", "traits", "users",
+        "alternatives", "api", "asked", "callee", "const", "dtype", "dtype_node", "evidence",
+        "framework", "guess", "halves", "inputs", "is_output", "layer", "limit_of", "node", "nodes",
+        "op", "origins", "passed", "roles", "site", "traits", "users",
     )  # fmt: skip
 
     def __init__(
@@ -154,7 +154,8 @@ class Value:
         self.is_output = False  # It is returned to callers that are not in sight.
 
         self.api: Api | None = None
-        self.dtype_node: ast.expr | None = None  # The operation's dtype argument.
+        self.asked: DtypeObject | None = None  # The dtype that the operation was given.
+        self.dtype_node: ast.expr | None = None  # Where that is written.
         self.layer: Layer | None = None  # The framework's layer that computed it.
         self.limit_of: DtypeObject | None = None  # For a number from `finfo` or `dtype.min`.
         self.passed: Sequence[Operand] = ()  # For a parameter, what its callers give it.
@@ -236,6 +237,11 @@ class Items(Object):
         self, items: list[Value], rest: Value | None = None, names: Sequence[str] = ()
     ) -> None:
         self.items, self.rest, self.names = items, rest, names
+
+    def written(self, nodes: Sequence[ast.expr]) -> Items:
+        """Note the expression of each item, for a dict that may become keyword arguments."""
+        self.nodes = nodes
+        return self
 
 
 class Choice(Object):

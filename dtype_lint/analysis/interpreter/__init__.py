@@ -39,11 +39,6 @@ def analyse(
         project.trim()
 
 
-def definitions_of(module: Module) -> Definitions:
-    """Resolve a module's classes on demand, with nothing interpreted."""
-    return _definitions(State(module, Project()))
-
-
 def _definitions(state: State) -> Definitions:
     resolve_name = partial(names.global_value, state, state.module)
     return Definitions(

@@ -198,6 +198,9 @@ def _arguments(node: ast.Call, frame: ActiveFrame) -> Arguments:
             keywords[name] = value, source
         else:
             starred = True
+            if type(value) is Items:
+                own = value.nodes or [signatures.hidden(source, source)] * len(value.items)
+                keywords.update(zip(value.names, zip(value.items, own, strict=False), strict=False))
     return Arguments(values, nodes, keywords, starred)
 
 

@@ -18,7 +18,7 @@ from dtype_lint.analysis.domain.values import (
     Value,
 )
 from dtype_lint.analysis.heuristics import Named
-from dtype_lint.analysis.interpreter import calls, functions, names, tensors, training
+from dtype_lint.analysis.interpreter import calls, functions, layers, names, tensors, training
 from dtype_lint.analysis.interpreter.state import ActiveFrame
 from dtype_lint.frameworks import OTHER_BASES, library_of_base
 from dtype_lint.frameworks.arrays import JAX, KERAS, NO_FRAMEWORK, TF, TORCH, Framework
@@ -94,7 +94,7 @@ def instantiate(cls: Class, arguments: Arguments, node: ast.expr, frame: ActiveF
     pinned = cls.framework.has_policy and _pins(arguments)
     key = (
         cls,
-        pinned,
+        pinned and (layers.storage_dtype_in(arguments) or True),
         frozenset([kind for kind in kinds if kind[1] is not None and kind[0] != "dtype"]),
     )
     if dtype is not None and cls.framework == JAX:
@@ -208,8 +208,9 @@ def _autocast(
     everything = instance.cls.keras == 3
     first = next((parameter.arg for parameter in functions.positional(method)), "")
     is_integral = heuristics.named_as(first, frame.names) in (Named.COUNT, Named.MASK)
+    by_mistake = layers.storage_dtype_in(instance.arguments)
     foreign, dtype = (
-        ((Dtype.HALF,), dtypes.INTENDED_FLOAT32)
+        ((Dtype.HALF,), dtypes.FLOAT32 if by_mistake else dtypes.INTENDED_FLOAT32)
         if instance.pinned
         else ((Dtype.WIDE, Dtype.NUMPY, Dtype.MAYBE_WIDE), dtypes.MODEL_DTYPE)
     )
@@ -217,7 +218,9 @@ def _autocast(
     def cast_one(value: Value, node: ast.expr) -> Value:
         if value.dtype not in foreign or (value.dtype is Dtype.MAYBE_WIDE and is_integral):
             return value
-        return tensors.cast(value, node, frame, dtype)
+        result = tensors.cast(value, node, frame, dtype)
+        result.dtype_node = by_mistake
+        return result
 
     # Were it to call itself, its closure would be a cycle that holds the whole file.
     def cast(value: Value, node: ast.expr) -> Value:

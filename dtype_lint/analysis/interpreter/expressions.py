@@ -253,7 +253,8 @@ def _sequence(node: ast.Tuple | ast.List | ast.Set, frame: ActiveFrame) -> Value
 def _dictionary(node: ast.Dict, frame: ActiveFrame) -> Value:
     keys = [key.value if isinstance(key, ast.Constant) else "" for key in node.keys[:_MOST_ITEMS]]
     items = [evaluate(value, frame) for value in node.values[:_MOST_ITEMS]]
-    return Items(items, names=[str(key) for key in keys])
+    rest = UNKNOWN if "" in keys else None
+    return Items(items, rest, [str(key) for key in keys]).written(node.values)
 
 
 def _comprehension(

@@ -122,13 +122,24 @@ def call(layer: Layer, arguments: Arguments, node: ast.expr, frame: ActiveFrame)
     value = signatures.apply(layer.api, arguments, node, frame, layer.given)
     if isinstance(value, Items):
         return value
-    value.layer, value.dtype_node = layer, None
+    value.layer, value.dtype_node = layer, storage_dtype_in(layer.options)
     if frame.region is not None and value.has(Trait.NARROWED):
         training.note(Act.FORWARD, node, frame, value, arguments)
     in_pinned_layer = frame.instance is not None and frame.instance.pinned
     if layer.api.framework == KERAS and layer.given is None and in_pinned_layer:
         value.dtype = Dtype.MAYBE_WIDE
     return value
+
+
+def storage_dtype_in(options: Arguments | None) -> ast.expr | None:
+    """Return the `self.dtype` that a Keras sublayer is given, which is float32 under a policy."""
+    value, node = options.keywords.get("dtype", (NONE, None)) if options else (NONE, None)
+    is_own = getattr(getattr(node, "value", None), "id", "") == "self"
+    return (
+        node
+        if is_own and value is dtypes.FLOAT32 and getattr(node, "attr", "") == "dtype"
+        else None
+    )
 
 
 def _call_in_turn(layer: Layer, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:

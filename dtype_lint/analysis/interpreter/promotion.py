@@ -108,7 +108,10 @@ def _mix_with_half(
         ):
             record(frame.state.records.clashes, result, weak, half)
         return
-    stored_in_keras3 = source.has(Trait.WEIGHT) and frame.instance and frame.instance.cls.keras == 3
+    is_keras_3 = frame.instance is not None and frame.instance.cls.keras == 3
+    # Its variables promote, unless a TensorFlow tensor on the left takes the operator first.
+    is_second = half > wide and result.inputs[wide].framework == TF
+    stored_in_keras3 = is_keras_3 and source.has(Trait.WEIGHT) and not is_second
     if mixing is Mixing.WIDE_INPUT and result.roles[wide] is not Role.INPUT:
         result.origins = ()
     elif mixing is Mixing.PROMOTES or stored_in_keras3 or _is_left_to_autocast(result, frame):

@@ -208,9 +208,10 @@ def _collection(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Val
 
 @_handles("builtins.dict")
 def _dict(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
-    return Items(
-        [value for value, _ in arguments.keywords.values()], UNKNOWN, list(arguments.keywords)
-    )
+    given = arguments.keywords.values()
+    rest = UNKNOWN if arguments.values or arguments.starred else None
+    made = Items([value for value, _ in given], rest, list(arguments.keywords))
+    return made.written([node for _, node in given])
 
 
 @_handles("typing.cast")

@@ -62,7 +62,7 @@ def apply(
     site, state = frame.site, frame.state
     result = Value(op, Dtype.UNKNOWN, node, site)
     result.inputs, result.nodes, result.roles, result.api = inputs, nodes, roles, api
-    result.halves = site.halves
+    result.halves, result.asked = site.halves, dtype
     framework, traits = api.framework, NO_TRAITS
     for index, value in enumerate(inputs):
         if value.dtype is Dtype.NUMBER:

@@ -2,11 +2,16 @@
 
 import ast
 
+from dtype_lint.analysis import certainty, queries
 from dtype_lint.analysis.domain.values import Dtype, Operand, Trait, Value
 from dtype_lint.analysis.graph import Graph
+from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.arrays import JAX, TORCH, Framework
 from dtype_lint.frameworks.ops import Op
+from dtype_lint.model.intents import CastLike, Like, MakeLike
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable
+
+_HAVE_NEW = ("torch.zeros", "torch.ones", "torch.empty", "torch.full")
 
 
 def is_wide(value: Value) -> bool:
@@ -19,37 +24,66 @@ def is_written_cast(operand: Operand) -> bool:
     return is_call and value.op is Op.CAST and bool(value.api and value.api.name)
 
 
+def is_upcast(value: Value) -> bool:
+    """Tell whether it is a half tensor that the author has widened, and that is no more yet."""
+    return any(
+        each.op is Op.CAST and each.has(Trait.ASKED_FOR) and each.inputs[0].dtype is Dtype.HALF
+        for each in queries.upstream(value, ops.ALIASES | {Op.MOVE})
+    )
+
+
 def holds_large_constant(graph: Graph, value: Value) -> bool:
     if not value.has(Trait.HOLDS_HUGE):
         return False
     return any(value in mask.holders and not mask.infinite for mask in graph.masks)
 
 
-def cast(rewrite: Rewrite, operand: Operand, framework: Framework, dtype: str) -> None:
+def cast(rewrite: Rewrite, operand: Operand, framework: Framework, like: Like) -> None:
     value, node, site = operand
-    speller = rewrite.speller(framework, site)
     if is_written_cast(operand):
-        retype(rewrite, value, dtype)
-    elif value.dtype is Dtype.NUMPY and framework == JAX:
-        rewrite.around(node, site, speller.number_as(dtype))
-    else:
-        rewrite.around(node, site, speller.cast(dtype))
+        retype(rewrite, value, like)
+        return
+    is_number = value.dtype is Dtype.NUMPY and framework == JAX
+    if framework.promotes and not is_number and not certainty.is_array(value, site):
+        rewrite.doubts("it may be no tensor")
+    place = rewrite.editable(node, site)
+    rewrite.intend(CastLike(place, framework, like, "number" if is_number else "tensor"), site)
 
 
-def retype(rewrite: Rewrite, value: Value, dtype: str) -> None:
+def retype(rewrite: Rewrite, value: Value, like: Like) -> None:
     """Give another dtype to a cast, or to an operation that makes a tensor."""
-    node, name = value.node, value.api.name if value.api else ""
+    node, site, framework = value.node, value.site, value.framework
+    name = value.api.name if value.api else ""
     if value.dtype_node is not None:
         asked = ast.unparse(value.dtype_node)
         # In Keras `self.dtype` is float32, and is what a fix has to undo.
         if asked.endswith(".dtype") and asked != "self.dtype":
             raise Unfixable  # Callers disagree about it, so changing it would never end.
-        if value.framework == TORCH and name in ("type_as", "type", "to") and "float" not in asked:
+        if framework == TORCH and name in ("type_as", "type", "to") and "float" not in asked:
             raise Unfixable
-        rewrite.replace(value.dtype_node, value.site, dtype)
-    elif name == "float" and isinstance(node, ast.Call):
-        rewrite.replace_method(node, value.site, f"to({dtype})")
+        if not _is_in(value.dtype_node, node):
+            raise Unfixable
+        intent = MakeLike(rewrite.editable(value.dtype_node, site), framework, like, "dtype")
+    elif name == "float":
+        intent = MakeLike(rewrite.method_of(node, site), framework, like, "method")
+    elif _is_on_the_device_of(value, like):
+        intent = MakeLike(rewrite.editable(node, site), framework, like, "new")
     elif value.op is not Op.CAST and name != "tensorflow.fill":
-        rewrite.keyword(node, value.site, "dtype", dtype)
+        intent = MakeLike(rewrite.call_without("dtype", node, site), framework, like, "call")
     else:
         raise Unfixable
+    rewrite.intend(intent, site)
+
+
+def _is_on_the_device_of(value: Value, like: Like) -> bool:
+    """Recognise `torch.zeros(n, device=x.device)`, with no other option."""
+    call, name = value.node, value.api.name if value.api else ""
+    if name not in _HAVE_NEW or like != Like(like.text) or not isinstance(call, ast.Call):
+        return False
+    is_short = isinstance(call.func, ast.Attribute) and call.lineno == call.end_lineno
+    return is_short and [*map(ast.unparse, call.keywords)] == [f"device={like.text}.device"]
+
+
+def _is_in(argument: ast.expr, call: ast.expr) -> bool:
+    """One that comes from a dict of options is shared with other calls."""
+    return any(each is argument for each in ast.walk(call))

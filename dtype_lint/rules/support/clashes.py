@@ -15,7 +15,7 @@ from dtype_lint.frameworks.arrays import JAX
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.findings import Level, Related
 from dtype_lint.model.halves import BOTH, NEITHER, Halves
-from dtype_lint.rules.support import doomed_runs, origins, refusals
+from dtype_lint.rules.support import causes, meetings
 from dtype_lint.rules.support.hazard import (
     LEVELS,
     Hazard,
@@ -26,7 +26,7 @@ from dtype_lint.rules.support.hazard import (
     quoted,
     related,
 )
-from dtype_lint.rules.support.rewrite import attempt
+from dtype_lint.rules.support.rewrite import Attempt
 
 _PROMOTES = "promotes half precision to float32 here"
 _RETURNED = "is returned here"
@@ -148,21 +148,18 @@ def report(graph: Graph, accepts: Callable[[Value], bool], describe: str) -> Ite
         first, halves = clashes[0], NEITHER
         for clash in clashes:
             halves |= halves_of(clash)
-        fix = attempt(
-            graph,
-            "Use the dtype of the tensor that it meets",
-            partial(origins.at_origins, clashes=clashes),
-            partial(origins.at_promotions, clashes=clashes),
-            partial(doomed_runs.at_sources, clashes=clashes),
-            partial(refusals.at_refusals, clashes=clashes),
-        )
+        ways = (
+            causes.at_sublayers, causes.at_origins, causes.at_promotions, causes.at_definition,
+            meetings.at_meetings, causes.at_returns, causes.at_boundaries,
+        )  # fmt: skip
+        fix = Attempt(graph, "Give them one dtype", *(partial(w, clashes=clashes) for w in ways))
         other = "a half-precision tensor" if first.half else "half-precision weights"
         if first.op.op is Op.CONTROL:
             other = "the half-precision result of another branch or step"
         message = (
             f"{describe.format(quoted(anchor, 'This value'))} and meets {other} "
             f"{_where(first.op)}, which raises in {half_names(halves)}; "
-            "cast it to that dtype where they meet"
+            f"{_cure(origin)}"
         )
         yield Hazard(
             None,
@@ -174,6 +171,12 @@ def report(graph: Graph, accepts: Callable[[Value], bool], describe: str) -> Ite
             at_most=level,
             guesses=guesses_behind(first.half.value) if first.half else (),
         )
+
+
+def _cure(origin: Value) -> str:
+    if causes.is_sublayer(origin):
+        return "give the sublayer `self.dtype_policy`"
+    return "give them one dtype"
 
 
 def _is_used(value: Value) -> bool:
@@ -202,7 +205,7 @@ def _anchor(graph: Graph, origin: Value, clash: Clash) -> ast.AST | None:
         return origin.dtype_node or origin.node
     if clash.op.site.is_local:
         return clash.wide.node
-    crossing = origins.boundary(graph, clash.wide)
+    crossing = causes.boundary(clash.wide)
     return crossing.node if crossing else None
 
 
@@ -210,8 +213,8 @@ def _ends(
     graph: Graph, anchor: ast.AST, origin: Value, clashes: list[Clash]
 ) -> tuple[Related, ...]:
     first = clashes[0]
-    meetings = [place(c.wide.node, c.wide.site, "meets half precision here") for c in clashes]
-    ends = meetings[:1]
+    met = [place(c.wide.node, c.wide.site, "meets half precision here") for c in clashes]
+    ends = met[:1]
     if not origin.site.is_local:
         ends.append(related(origin, "becomes float32 here"))
     steps = _steps(graph, first.wide)
@@ -222,9 +225,9 @@ def _ends(
         for other in first.wide.value.origins
         if other is not origin and other.site.frame.node is origin.site.frame.node
     ]
-    elsewhere = [each for each in meetings if each[:2] != meetings[0][:2]]
+    elsewhere = [each for each in met if each[:2] != met[0][:2]]
     ends += [*filter(None, firsts), *elsewhere[:1], *steps[:1], *others[:1]]
-    ends += steps[:3] + others[1:] + meetings[1:]
+    ends += steps[:3] + others[1:] + met[1:]
     here = (graph.module.path, getattr(anchor, "lineno", 0))
     ends = list(dict.fromkeys(ends))
     unique = {(end.path, end.line): end for end in reversed(ends)}

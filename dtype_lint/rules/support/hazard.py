@@ -8,10 +8,10 @@ from dtype_lint.analysis import queries
 from dtype_lint.analysis.domain.frames import Site
 from dtype_lint.analysis.domain.values import Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.model.edits import Fix
 from dtype_lint.model.findings import Level, Related
 from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, Halves
 from dtype_lint.model.modes import Mode
+from dtype_lint.rules.support.rewrite import Attempt
 
 LEVELS: tuple[Level, ...] = ("note", "warning", "error")
 _MOST_GUESSES = 2
@@ -32,7 +32,7 @@ class Hazard(NamedTuple):
     about: Value | None
     message: str
     related: tuple[Related, ...] = ()
-    fix: Fix | None = None
+    attempt: Attempt | None = None
     only: Halves = BOTH
     at: ast.AST | None = None
     at_most: Level | None = None  # For a milder case than the rule's usual one.

@@ -8,14 +8,13 @@ from dtype_lint.analysis.domain.events import Event
 from dtype_lint.analysis.domain.objects import Instance, Layer, ModelCast
 from dtype_lint.analysis.domain.values import Value
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.fixers.spelling import Around
 from dtype_lint.frameworks.api import Returns
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support import traces
 from dtype_lint.rules.support.hazard import Hazard, place
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, attempt
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 
 def report(graph: Graph) -> Iterator[Hazard]:
@@ -35,7 +34,7 @@ def report(graph: Graph) -> Iterator[Hazard]:
             )
             cast = getattr(event.subject, "cast", None)
             ends = (place(cast.node, cast.site, "the model is cast here"),) if cast else ()
-            fix = attempt(graph, "Cast it too", partial(_cast_too, event=event, cast=cast))
+            fix = Attempt(graph, "Cast it too", partial(_cast_too, event=event, cast=cast))
             yield Hazard(None, message, ends, fix, at=event.node, at_most="warning", mode=Mode.CAST)
 
 
@@ -67,4 +66,4 @@ def _cast_too(rewrite: Rewrite, event: Event, cast: ModelCast | None) -> None:
     layer = (
         node.args[2] if isinstance(node, ast.Call) and ast.unparse(node.func) == "setattr" else node
     )
-    rewrite.around(layer, event.site, Around("", f".{method}({given})"))
+    rewrite.around(layer, event.site, "", f".{method}({given})")

@@ -1,184 +1,202 @@
 """Give a mask's constant a value that fits the tensor it ends up in."""
 
 import ast
-from collections.abc import Iterator
-from functools import partial
 
-from dtype_lint.analysis import masks
+from dtype_lint.analysis import masks, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Operand, Trait, Value, is_tensor
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.analysis.masks import Mask
-from dtype_lint.analysis.proofs.points import Point, Witness, upstream
-from dtype_lint.analysis.proofs.terms import Fact, Form
-from dtype_lint.fixers.spelling import Speller, when
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.arrays import JAX, TORCH, Framework
+from dtype_lint.frameworks.arrays import JAX, KERAS, TORCH, Framework
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import BINARY
-from dtype_lint.model.halves import BFLOAT16, BFLOAT16_MAX, FLOAT16, Halves
-from dtype_lint.rules.support import dtype_sources, witnesses
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
+from dtype_lint.model import uses
+from dtype_lint.model.halves import FLOAT16_MAX
+from dtype_lint.model.intents import FLOAT32, Bound, Clamp, Like
+from dtype_lint.rules.support import likes, naming
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, span
 
-_WIDE_LIMIT = "1e38"  # It fits bfloat16 three times over.
+_INT64_MAX = 2.0**63
+_ABSORBS_SCORES = 1e9  # Added to a smaller mask, float32 scores still tell its places apart.
 
 
 def framework_of(mask: Mask) -> Framework:
     return mask.entry.framework or mask.entry.site.frame.framework
 
 
-def _speller(rewrite: Rewrite, mask: Mask) -> Speller:
-    return rewrite.speller(framework_of(mask), mask.constant.site)
+def needs_halving(mask: Mask) -> bool:
+    return mask.needs_room or (mask.entry.op is Op.MULTIPLY and not mask.bounds)
 
 
-def holder_witness(rewrite: Rewrite, mask: Mask) -> Witness:
-    """Return what has a half type exactly when the tensor that holds the constant does."""
-    _, node, site = mask.constant
-    holder = mask.narrowed or mask.entry
-    point = rewrite.point(node, site)
-    if holder.site.frame is site.frame:
-        term = rewrite.point(holder.node, holder.site).term
-        for facts in (Fact.ARRAY, Fact.NONE):
-            if witness := witnesses.first(point.half_together(term), site, facts):
-                return witness
-    for operand in _scores(mask, holder) if holder.site is site else ():
-        there = rewrite.point(operand.node, operand.site)
-        if witness := there.as_witness():
-            return witness
-        name = rewrite.fresh_name(there, "scores" if mask.softmaxes else "values")
-        rewrite.lift(there, name)
-        return Witness(name, there.term, point.place)
-    raise Unfixable
+def limit_in_words(mask: Mask) -> str:
+    end = "minimum" if mask.number < 0 else "maximum"
+    return f"{'half of ' * needs_halving(mask)}the {end} of the tensor's dtype"
 
 
-def _scores(mask: Mask, holder: Value) -> Iterator[Operand]:
-    """Yield the one tensor that gives an operation its dtype."""
+def holder_like(rewrite: Rewrite, mask: Mask) -> Like:
+    """Return the dtype of the tensor that holds the constant, as it can be read beside that."""
+    holder, site = mask.narrowed or mask.entry, mask.constant.site
+    if holder.dtype is Dtype.WIDE and holder.origins == (holder,):
+        return FLOAT32
+    like = likes.of_policy(holder, site) if framework_of(mask) == KERAS else None
+    if like is None and holder.site is site and (scores := _scores(mask, holder)):
+        try:
+            like = likes.of(rewrite, scores, "scores", "logits")
+        except Unfixable:
+            like = None
+    if like is None and holder.site.frame is site.frame:
+        like = likes.tied(holder, site) or _as_asked(rewrite, holder, mask)
+    like = like or likes.of_policy(holder, site)
+    if like is None:
+        return likes.guessed(rewrite, site)
+    if mask.softmaxes and framework_of(mask) != JAX and not _may_be_widened(mask):
+        return like  # A softmax refuses integers.
+    if framework_of(mask).has_policy and not mask.constant.value.has(Trait.INTEGER):
+        return like
+    is_in_place = isinstance(holder.node, ast.AugAssign) and holder.op in ops.ARITHMETIC
+    is_too_large = holder.op is Op.FILL and abs(mask.number) > _INT64_MAX
+    is_fraction = not mask.constant.value.has(Trait.INTEGER)
+    if holder.framework == TORCH and (is_too_large or (is_in_place and is_fraction)):
+        return like  # An integer tensor would have refused it.
+    deciding = _scores(mask, holder)
+    return likes.floating(rewrite, like, deciding.value if deciding else holder, holder.site)
+
+
+def _may_be_widened(mask: Mask) -> bool:
+    """Tell whether arithmetic on the way to the softmax could make floats of integers."""
+    return framework_of(mask) == TORCH and (mask.entry.op is not Op.FILL or mask.needs_room)
+
+
+def _as_asked(rewrite: Rewrite, holder: Value, mask: Mask) -> Like | None:
+    given = holder.dtype_node
+    if (
+        given is None
+        or holder.site is not mask.constant.site
+        or not isinstance(given, ast.Attribute)
+    ):
+        return None
+    text = rewrite.source(given)
+    return (
+        Like(text, is_dtype=True) if text.endswith("dtype") and framework_of(mask) != JAX else None
+    )
+
+
+def _scores(mask: Mask, holder: Value) -> Operand | None:
+    """Return the one tensor that gives an operation its dtype."""
     tensors = [
         holder.operand(index)
         for index, role in enumerate(holder.roles)
         if role in BINARY and is_tensor(holder.inputs[index])
-        if holder.inputs[index] not in mask.holders
+        if holder.inputs[index] not in mask.holders or holder is mask.entry
+        if holder.inputs[index].dtype not in (Dtype.BOOL, Dtype.INT)
     ]
-    if (
-        len(tensors) == 1
-        and tensors[0].value.dtype is Dtype.HALF
-        and not (holder.dtype_node or holder.layer)
-    ):
-        yield tensors[0]
+    return tensors[0] if len(tensors) == 1 and not (holder.dtype_node or holder.layer) else None
 
 
-def half_tests(rewrite: Rewrite, mask: Mask) -> dict[Halves, str]:
-    """Return a test, for each half type, of the tensor that holds the constant."""
-    speller = _speller(rewrite, mask)
-    try:
-        witness = holder_witness(rewrite, mask)
-    except Unfixable:
-        dtype = _guessed_dtype(mask)
-        rewrite.doubts(f"`{dtype}` may not be the dtype of the masked tensor")
-        return {half: speller.dtype_is(dtype, half) for half in (FLOAT16, BFLOAT16)}
-    return {half: witnesses.is_half(speller, witness, half) for half in (FLOAT16, BFLOAT16)}
+def _is_literal(node: ast.AST) -> bool:
+    """Tell whether a constant is written out, with no variable that would be left unused."""
+    parts = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+    return all(each.id in ("float", "math", "np", "numpy", "torch", "jnp", "tf") for each in parts)
 
 
-def _guessed_dtype(mask: Mask) -> str:
-    entry, narrowed = mask.entry, mask.narrowed
-    later = dtype_sources.of_result(narrowed) if narrowed else None
-    is_here = narrowed is not None and narrowed.site is entry.site
-    if later and (is_here or dtype_sources.holds_at(later, entry.site)):
-        return later
-    return required(dtype_sources.in_scope(entry.site))
-
-
-def _is_fixed(point: Point) -> bool:
-    """Tell whether a constant is the same in every call, as opposed to a default."""
-    for term in upstream(point.term):
-        is_member = isinstance(term.node, ast.Attribute) and ast.unparse(term.node).startswith(
-            "self."
-        )
-        if is_member or isinstance(term.node, ast.arg) or term.kind in (Form.SETTING, Form.MERGE):
-            return False
-        if isinstance(term.node, ast.IfExp | ast.stmt):
-            return False
-    return True
-
-
-def _float16_limit(mask: Mask, halve: bool, as_integer: bool) -> str:
-    sign = "-" * (mask.number < 0)
-    if halve or mask.softmaxes:
-        return sign + ("3" if halve else "6") + ("0000" if as_integer else "e4")
-    return sign + ("65504" if as_integer else "65504.0")
-
-
-def _within(rewrite: Rewrite, mask: Mask, point: Point, limit: str) -> str:
-    """Spell a value that callers may choose, brought within a limit."""
-    text, site = rewrite.source(point.node), mask.constant.site
-    if any(isinstance(each, ast.Call) for each in ast.walk(point.node)):
-        rewrite.doubts("the constant is computed twice")
-    is_argument = any(isinstance(term.node, ast.arg) for term in upstream(point.term))
-    if is_argument and framework_of(mask) == JAX:  # Under `jit` it is traced.
-        choose = _speller(rewrite, mask).function("maximum" if mask.number < 0 else "minimum")
-    else:
-        choose = rewrite.builtin("max" if mask.number < 0 else "min", site)
-        if is_argument and framework_of(mask) != TORCH:
-            rewrite.doubts(f"`{text}` may be a tensor, which `{choose}` cannot compare in a graph")
-    return f"{choose}({text}, {limit})"
-
-
-def bound_constant(rewrite: Rewrite, mask: Mask, halve: bool) -> None:
-    """Use another value in a half type that cannot hold the constant, and nowhere else."""
+def bound(rewrite: Rewrite, mask: Mask, halved: bool) -> None:
+    """Put the dtype's own limit in the constant's place if nothing can tell, and else beside it."""
     value, node, site = mask.constant
-    point = rewrite.point(node, site)
-    tests, is_fixed = half_tests(rewrite, mask), _is_fixed(point)
-    # TorchScript wants one type from both arms, and `max` with an integer keeps either type.
-    takes_either = framework_of(mask) == TORCH and mask.entry.op not in (
-        Op.FILLED,
-        Op.CONVERT,
-        Op.SELECT,
+    framework, like = framework_of(mask), holder_like(rewrite, mask)
+    is_recast = any(each.op is Op.CAST for each in mask.holders) or mask.entry is not (
+        mask.narrowed or mask.entry
     )
-    as_integer = value.has(Trait.INTEGER) or (takes_either and not is_fixed)
-    limits = [_float16_limit(mask, halve, as_integer)]
-    if abs(mask.number) > BFLOAT16_MAX:
-        limits.append("-" * (mask.number < 0) + _WIDE_LIMIT)
-    if not is_fixed:
-        limits = [_within(rewrite, mask, point, limit) for limit in limits]
-    if limits[1:]:
-        rewrite.prefer(
-            node, site, f"{limits[0]} if {tests[FLOAT16]} else {limits[1]}", tests[BFLOAT16]
-        )
+    if mask.infinite and _is_literal(node):
+        at = "infinity" if is_recast and like != FLOAT32 else "literal"
+    elif _is_literal(node) and not is_recast and _is_interchangeable(rewrite, mask):
+        at = "literal"
+    elif framework != TORCH and value.has(Trait.AS_DEFAULT):
+        at = "traced"
+        if framework != JAX:
+            at = "number"
+            if not isinstance(node, ast.Attribute):  # A layer's own option is a number.
+                rewrite.doubts("it may be a tensor, which `max` cannot compare in a graph")
     else:
-        rewrite.prefer(node, site, limits[0], tests[FLOAT16])
+        at = "number"
+    if at in ("number", "infinity"):
+        rewrite.builtin("max" if mask.number < 0 else "min", site)
+    if (
+        mask.infinite
+        and framework == TORCH
+        and any(rewrite.is_used(u, site) for u in (uses.FX, uses.TRACE))
+    ):
+        rewrite.doubts("a trace would keep the constant of one dtype for all")
+    # TorchScript wants one type from both arms, and `max` with an integer keeps either type.
+    takes_either = mask.entry.op not in (Op.FILLED, Op.CONVERT, Op.SELECT) and framework != KERAS
+    is_integer = value.has(Trait.INTEGER) or (takes_either and not _is_literal(node))
+    place = rewrite.editable(node, site)
+    rewrite.intend(Bound(place, framework, like, mask.number, halved, at, is_integer), site)  # type: ignore[arg-type]
+    if _is_looked_for(rewrite.graph, mask):
+        rewrite.doubts("a comparison may look for the old value")
 
 
-def make_finite(rewrite: Rewrite, mask: Mask, halve: bool) -> None:
-    """Write a finite value, for every dtype, in place of an infinity."""
-    _, node, site = mask.constant
-    point, test = rewrite.point(node, site), half_tests(rewrite, mask)[FLOAT16]
-    wide = "-" * (mask.number < 0) + _WIDE_LIMIT
-    finite = f"{_float16_limit(mask, halve, False)} if {test} else {wide}"
-    if _is_fixed(point):
-        rewrite.replace(node, site, rewrite.as_operand(node, site, finite))
-    else:
-        rewrite.replace(node, site, _within(rewrite, mask, point, finite))
+def _is_interchangeable(rewrite: Rewrite, mask: Mask) -> bool:
+    is_added = mask.needs_room and abs(mask.number) < _ABSORBS_SCORES
+    is_traced = rewrite.is_used(uses.TRACE, mask.constant.site)
+    is_alone = not rivals(rewrite.graph, mask) and not meets_a_given_mask(mask)
+    return only_softmax_sees(mask) and is_alone and not (is_added or is_traced)
+
+
+def _is_looked_for(graph: Graph, mask: Mask) -> bool:
+    thresholds = (each.const or 0 for test in graph.ops(Op.COMPARE) for each in test.inputs)
+    is_beyond = (each * mask.number > 0 and abs(each) > FLOAT16_MAX / 2 for each in thresholds)
+    return mask.inspected and any(is_beyond)
+
+
+def meets_a_given_mask(mask: Mask) -> bool:
+    """Tell whether a caller's mask, whose values are unknown, is added to the same scores."""
+    earlier = queries.upstream(mask.entry, ops.SAME_VALUES | {Op.ADD, Op.FILL, Op.SELECT})
+    terms = (
+        term
+        for value in (*earlier, *mask.holders)
+        if value.op is Op.ADD
+        for term in value.inputs
+        if term not in mask.holders
+    )
+    return any(each.has(Trait.GIVEN_MASK) for term in terms for each in queries.sources(term))
 
 
 def halve_limit(rewrite: Rewrite, mask: Mask) -> None:
-    """Halve `finfo(dtype).min` in float16 alone."""
     _, node, site = mask.constant
-    point, test = rewrite.point(node, site), half_tests(rewrite, mask)[FLOAT16]
-    text = rewrite.source(node)
-    if framework_of(mask) == TORCH and _is_fixed(point) and abs(mask.number) > 6e4:
-        rewrite.prefer(node, site, _float16_limit(mask, True, False), test)
-    else:  # Elsewhere a limit is a NumPy scalar, which carries its dtype.
-        is_atom = isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.UnaryOp)
-        rewrite.prefer(node, site, f"{text} / 2" if is_atom else f"({text}) / 2", test)
+    place = rewrite.editable(node, site)
+    rewrite.intend(Bound(place, framework_of(mask), FLOAT32, mask.number, True, "limit"), site)
 
 
-def clamp_in_float16(rewrite: Rewrite, value: Value, floor: str) -> None:
-    """Raise the infinities of a mask that has just become float16."""
-    point, speller = (
-        rewrite.point(value.node, value.site),
-        rewrite.speller(value.framework, value.site),
+def clamp(rewrite: Rewrite, value: Value, *names: str, floor: str = "") -> None:
+    """Saturate a value where it is float16, in lines of their own."""
+    node, site = value.node, value.site
+    framework = (
+        KERAS
+        if value.framework.has_policy and _may_be_symbolic(rewrite, value)
+        else value.framework
     )
-    is_half = partial(speller.tensor_is, halves=FLOAT16, surely_array=point.has(Fact.ARRAY))
-    rewrite.follow(point, "bias", lambda name: when(is_half(name), name, speller.at_least(floor)))
+    if not naming.has_own_lines(site) or paths.is_optional(node, site.statement):
+        raise Unfixable
+    if name := naming.assigned_name(node, site):
+        in_place = framework == TORCH and isinstance(node, ast.AugAssign)  # Others may hold it.
+        intent = Clamp(span(site.statement), framework, name, None, in_place, floor)
+    else:
+        place = rewrite.editable(node, site)
+        naming.require_room(node, site)
+        own = (each.id for each in value.nodes if isinstance(each, ast.Name))
+        name = naming.name_for(rewrite, node, site, *names, reusable=next(own, ""))
+        intent = Clamp(place, framework, name, span(site.statement), False, floor)
+    rewrite.intend(intent, site)
+
+
+def _may_be_symbolic(rewrite: Rewrite, value: Value) -> bool:
+    """Keras 3 takes no TensorFlow op on a symbolic tensor."""
+    layer = likes.layer_at(value.site)
+    if layer is not None and layer.cls.declared and not value.site.frame.constructing:
+        return False
+    return value.has(Trait.SYMBOLIC) or any(
+        "keras" in e for e in rewrite.graph.module.imported_names
+    )
 
 
 def rivals(graph: Graph, mask: Mask) -> list[Mask]:

@@ -7,6 +7,8 @@ from dtype_lint.analysis.domain.values import Dtype, Items, Trait, Value
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.arrays import JAX, TORCH
 from dtype_lint.frameworks.ops import Op
+from dtype_lint.model.edits import Replace
+from dtype_lint.model.intents import FLOAT32, MakeLike
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable
 
 _KEEP_STATE = ops.ALIASES | {Op.MOVE, Op.FILLED}
@@ -32,14 +34,14 @@ def cast_behind(value: Value, depth: int = 0) -> Value | None:
 def keep_float32(rewrite: Rewrite, made: Value) -> None:
     """Ask for float32 in a cast, or in a call that makes a tensor."""
     node, site = made.node, made.site
-    float32 = rewrite.speller(made.framework or TORCH, site).dtype("float32")
-    asked = made.dtype_node or _dtype_argument(node)
+    framework, asked = made.framework or TORCH, made.dtype_node or _dtype_argument(node)
     if asked is not None:
-        rewrite.replace(asked, site, float32)
+        rewrite.intend(MakeLike(rewrite.editable(asked, site), framework, FLOAT32, "dtype"), site)
     elif heuristics.callee_name(node) in ("half", "bfloat16"):
-        rewrite.replace_method(node, site, "float()")
+        rewrite.add(Replace(rewrite.method_of(node, site), "float()"))
     elif made.op in (Op.FILLED, Op.CONVERT):
-        rewrite.keyword(node, site, "dtype", float32)
+        call = rewrite.call_without("dtype", node, site)
+        rewrite.intend(MakeLike(call, framework, FLOAT32, "call"), site)
     else:
         raise Unfixable
 

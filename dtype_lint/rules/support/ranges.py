@@ -30,6 +30,9 @@ _ROOTS = (Op.SQRT, Op.RSQRT)
 _KEEP_MEANING = ops.SAME_VALUES | ops.ARITHMETIC | {
     *_ROOTS, Op.CLAMP, Op.MAXIMUM, Op.MINIMUM, Op.RECIPROCAL, Op.POWER, Op.SQUARE,
 }  # fmt: skip
+_GROWING = frozenset({Op.SQUARE, Op.POWER, Op.EXP, Op.CUMSUM, Op.VARIANCE})
+_KEEP_SIZE = ops.SAME_VALUES | ops.ARITHMETIC | {Op.SUM, Op.MEAN, Op.CONCAT, Op.ABS, Op.SELECT}
+_COUNTS_TO = 256  # In bfloat16.
 _SMALLEST_NORMAL = 2.0**-14
 
 
@@ -103,6 +106,11 @@ def sign(value: Value, depth: int = 0) -> int:
     return signs[0] if len(set(signs)) == 1 else 0
 
 
+def is_a_negated_distance(scores: Value) -> bool:
+    through = ops.SAME_VALUES | ops.ARITHMETIC | {Op.SUM, Op.MEAN}
+    return any(each.op is Op.SQUARE for each in queries.upstream(scores, through, 12))
+
+
 def _is_maximum(value: Value) -> bool:
     maxima = (Op.REDUCE_MAX, Op.MAXIMUM, Op.LOG_SOFTMAX)
     return any(
@@ -115,9 +123,9 @@ def needs_float32(start: Value) -> bool:
     """Tell whether a float32 value is a guard, a count, a statistic or running state."""
     queue, seen = [(start, False)], {start}
     for value, under_root in queue:
-        if value.op in _STATISTICS or _has_guard(value) or is_running_state(value):
+        if value.op in _STATISTICS or has_guard(value) or is_running_state(value):
             return True
-        if _is_upcast(value) or (_is_count(value) and not under_root):
+        if _is_upcast(value) or _is_offset(value) or (_is_count(value) and not under_root):
             return True
         if value.op in _KEEP_MEANING and not _is_rescaled(value) and len(seen) < 60:
             sources = {
@@ -128,7 +136,38 @@ def needs_float32(start: Value) -> bool:
     return False
 
 
-def _has_guard(value: Value) -> bool:
+def outgrows_half(start: Value) -> bool:
+    """Tell whether a float32 value may not fit half precision, as a power or a clock does not."""
+    queue, seen = [start], {start}
+    for value in queue:
+        grows = value.op in _GROWING and value.inputs and not is_small(value.inputs[0])
+        is_bounded_exp = value.op is Op.EXP and sign(value.inputs[0]) < 0
+        if (grows and not is_bounded_exp) or (_is_count(value) and not _is_upcast(value)):
+            return True
+        if _is_offset(value):
+            return True
+        if value.op in _KEEP_SIZE and not _shrinks(value) and len(seen) < 60:
+            sources = {each for each in queries.operands(value) if each.dtype is Dtype.WIDE}
+            queue += sources - seen
+            seen |= sources
+    return False
+
+
+def _is_offset(value: Value) -> bool:
+    """Beside a large number, half precision loses the differences."""
+    numbers = (abs(each.const or 0) for each in value.inputs if each.dtype is Dtype.NUMBER)
+    return value.op in (Op.ADD, Op.SUBTRACT) and any(each >= _COUNTS_TO for each in numbers)
+
+
+def _shrinks(value: Value) -> bool:
+    if value.op is Op.MULTIPLY:
+        factors = (each for each in value.inputs if each.dtype is Dtype.NUMBER)
+        is_normalised = any(each.op in (Op.RSQRT, Op.RECIPROCAL) for each in value.inputs)
+        return is_normalised or any(each.const is None or abs(each.const) < 0.1 for each in factors)
+    return value.op is Op.DIVIDE
+
+
+def has_guard(value: Value) -> bool:
     is_tiny = (0 < abs(each.const or 0) < _SMALLEST_NORMAL for each in value.inputs)
     return value.op in (Op.ADD, Op.CLAMP, Op.MAXIMUM) and any(is_tiny)
 

@@ -1,34 +1,39 @@
-"""Move a few operations to float32 and cast their result back. Other dtypes stay as they are."""
+"""Compute a formula in float32: one upcast at its top, and one cast back at its end."""
 
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from dtype_lint.analysis import queries
-from dtype_lint.analysis.domain.values import Dtype, Operand, Value
-from dtype_lint.analysis.proofs.points import Point, Witness, tied_terms
-from dtype_lint.analysis.proofs.terms import TENSOR, Fact, Form, Term
-from dtype_lint.fixers.spelling import both, when
+from dtype_lint.analysis import certainty, paths, queries
+from dtype_lint.analysis.domain.values import Dtype, Operand, Trait, Value, is_tensor
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Mixing
-from dtype_lint.frameworks.arrays import JAX, TF, TORCH
+from dtype_lint.frameworks.arrays import TORCH, Framework
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import OPERAND_ROLES
+from dtype_lint.model import uses
+from dtype_lint.model.edits import Lift
 from dtype_lint.model.halves import BOTH, Halves
-from dtype_lint.rules.support import dtype_sources, upcasts, witnesses
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, required
+from dtype_lint.model.intents import FLOAT32, CastLike, InFloat32, Like
+from dtype_lint.rules.support import casts, likes, naming, ranges
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, is_plain, span
+
+Region = dict[Value, bool]  # Its operations, and whether each is an exit.
 
 _INSIDE = ops.ARITHMETIC | {
     Op.MOVE, Op.JOIN, Op.CAST, Op.SUM, Op.MEAN, Op.SQUARE, Op.SQRT, Op.RSQRT, Op.POWER,
     Op.RECIPROCAL, Op.LOG, Op.EXP, Op.CLAMP, Op.MAXIMUM, Op.MINIMUM, Op.TRIG, Op.OUTER,
     Op.CONCAT, Op.FILL, Op.SELECT, Op.MATMUL, Op.BOUNDED,
 }  # fmt: skip
+_ON_THE_WAY = ops.ARITHMETIC | {
+    Op.SUM, Op.MEAN, Op.SQUARE, Op.SQRT, Op.ABS, Op.LENGTH, Op.VARIANCE, Op.EXP, Op.MOVE,
+}  # fmt: skip
 _LARGEST_REGION = 24
 
 
-def find_region(starts: list[Value], ends_at: Callable[[Value], bool]) -> dict[Value, bool]:
-    """Return the ops from `starts` to where the values are small again, and which are the exits."""
-    region: dict[Value, bool] = {}
+def _find_region(starts: list[Value], ends_at: Callable[[Value], bool]) -> Region:
+    """Return the ops from `starts` to where the values are small again."""
+    region: Region = {}
     queue = list(starts)
     frame = queue[0].site.frame
     for value in queue:
@@ -38,6 +43,10 @@ def find_region(starts: list[Value], ends_at: Callable[[Value], bool]) -> dict[V
             raise Unfixable
         is_cast = value.op is Op.CAST and value not in starts
         region[value] = is_cast or ends_at(value)
+        if value.op is Op.DIVIDE:  # The two guards of a ratio must stay in step.
+            guards = [each for each in value.inputs if ranges.has_guard(each) and each not in queue]
+            starts += guards
+            queue += guards
         if not region[value]:
             users = [user for user in queries.consumers(value) if user.op is not Op.COMPARE]
             users = [user for user in users if user.op is not Op.JOIN or user.users]
@@ -47,6 +56,50 @@ def find_region(starts: list[Value], ends_at: Callable[[Value], bool]) -> dict[V
     return region
 
 
+def _take_in(region: Region, operand: Operand) -> list[Operand]:
+    """Grow a region up to the top of its formula, and return the operands that enter there."""
+    value, node, site = operand
+    is_inline = value.node is node
+    if not (value.op in _ON_THE_WAY and value.api and value.site.frame is site.frame):
+        return [operand]
+    if value.asked or value.layer or value.api.in_place or value.api.several or value.is_output:
+        return [operand]
+    if not is_inline:
+        squares = any(each.op is Op.SQUARE for each in queries.upstream(value, _ON_THE_WAY, 8))
+        is_shared = any(user not in region for user in queries.consumers(value))
+        if is_shared or not squares or any(naming.other_readings(value, _nodes(region))):
+            return [operand]
+    elif is_plain(node) or (value.op is Op.MOVE and not _squares(value)):
+        return [operand]
+    region[value] = False
+    return _entering(region, value)
+
+
+def _squares(value: Value) -> bool:
+    return any(e.op in (Op.SQUARE, Op.EXP) for e in queries.upstream(value, _ON_THE_WAY, 8))
+
+
+def _nodes(region: Region) -> list[ast.expr]:
+    dtypes_read = [getattr(value.dtype_node, "value", None) for value in region]
+    return [node for value in region for node in value.nodes] + [*filter(None, dtypes_read)]
+
+
+def _entering(region: Region, value: Value, is_start: bool = True) -> list[Operand]:
+    framework, found = value.framework, []
+    for index, role in enumerate(value.roles):
+        source = value.inputs[index]
+        if role not in OPERAND_ROLES or source in region or source.dtype is Dtype.NUMBER:
+            continue
+        if source.dtype is Dtype.HALF or not framework.promotes:
+            found.append(value.operand(index))
+    promotes = framework.promotes and value.api and value.api.mixing is Mixing.PROMOTES
+    # Each of two operands that are normalised has a guard of its own.
+    if promotes and value.op not in (Op.MATMUL, Op.NORMALIZE):
+        computed = [each for each in found if each.value.node is each.node and _squares(each.value)]
+        found = computed or found[:is_start]
+    return [each for operand in found for each in _take_in(region, operand)]
+
+
 def widen(
     rewrite: Rewrite,
     starts: list[Value],
@@ -54,146 +107,168 @@ def widen(
     halves: Halves,
     already_wide: bool = False,
 ) -> None:
-    """Upcast what enters the region, where it has one of `halves`, and cast back what leaves it."""
-    region = find_region(starts, ends_at)
+    starts = list(starts)
+    region = _find_region(starts, ends_at)
     clashing = {clash.op for clash in rewrite.graph.clashes}
     # On a widened copy, an operation in place would no longer change its tensor.
     if any(value in clashing or (value.api and value.api.in_place) for value in region):
         raise Unfixable
     if not halves or any(v.dtype_node and v.op in (Op.SUM, Op.MEAN, Op.CUMSUM) for v in region):
         raise Unfixable  # It is told its dtype, and would narrow a widened operand again.
-    points = {v: rewrite.point(v.node, v.site) for v in region if v.op is not Op.JOIN}
-    ends = [v for v in points if region[v] and (v.op is not Op.CAST or v in starts)]
-    exits = {points[value].term for value in ends}
-    inside = {point.term for value, point in points.items() if not region[value]}
-    _check_sealed(rewrite, inside, {point.term for point in points.values()})
     entering = [
         operand
-        for value, point in points.items()
+        for value in list(region)
         if not (value in starts and already_wide) and (value in starts or value.op is not Op.CAST)
-        for operand in _entering(rewrite, value, region, value in starts)
+        for operand in _entering(region, value, value in starts)
     ]
-    halves = upcasts.upcast(rewrite, entering, starts[0].framework, halves, inside)
-    for value in ends:
-        term = points[value].term
-        if not (term.users or term.escapes):
-            raise Unfixable  # Its result is discarded.
-        if value.dtype is Dtype.HALF and not _is_cast_anyway(term, exits):
-            cast_back(rewrite, value, halves, inside, entering)
+    _check_sealed(rewrite, region)
+    framework = starts[0].framework
+    named = upcast(rewrite, entering, framework, halves)
+    for value in (each for each, is_exit in region.items() if is_exit):
+        is_cast = value.op is Op.CAST and value not in starts
+        if value.dtype is Dtype.HALF and not (is_cast or _is_cast_anyway(value, region)):
+            cast_back(rewrite, value, region, named)
+    if framework == TORCH and rewrite.is_used(uses.TRACE, starts[0].site):
+        rewrite.doubts("a model that is traced in float32 could no longer be cast")
 
 
-def _check_sealed(rewrite: Rewrite, inside: set[Term], region: set[Term]) -> None:
-    """Make sure that no float32 leaves by a way which the analysis does not follow."""
-    pending, leaks = list(inside), False
-    for term in pending:
-        for user in term.users:
-            if user.kind in (Form.MERGE, Form.DTYPE, Form.LIST) and user not in pending:
-                pending.append(user)
-            elif user.op is Op.COMPARE:
-                leaks |= not user.framework.promotes
-            else:
-                leaks |= user not in region and user not in pending
-        leaks |= term.escapes
-        if term.op is Op.MATMUL and term.framework == TORCH:
-            rewrite.doubts("autocast narrows the product again")
-    if leaks:
-        rewrite.doubts("other code would get float32 too")
-    inside.update(pending)
+def widen_to_the_end(rewrite: Rewrite, start: Value, halves: Halves) -> None:
+    """Upcast for an operation whose result is not small again in this function."""
+    if not start.framework.promotes or (start.api and start.api.in_place):
+        raise Unfixable
+    if any(
+        user.op is Op.DIVIDE and all(map(ranges.has_guard, user.inputs))
+        for user in queries.consumers(start)
+    ):
+        raise Unfixable  # The other guard would still vanish.
+    rewrite.doubts("the result is then float32")
+    upcast(rewrite, _entering({start: False}, start), start.framework, halves)
 
 
-def _entering(
-    rewrite: Rewrite, value: Value, region: dict[Value, bool], is_start: bool
-) -> list[Operand]:
-    promotes = value.framework.promotes and value.api and value.api.mixing is Mixing.PROMOTES
-    promotes = promotes and value.op is not Op.MATMUL
-    found = []
-    for index, role in enumerate(value.roles):
-        operand = value.operand(index)
-        if (
-            role not in OPERAND_ROLES
-            or operand.value in region
-            or operand.value.dtype is Dtype.NUMBER
-        ):
-            continue
-        if value.framework.promotes:
-            found += [operand] * (operand.value.dtype is Dtype.HALF)
-        elif not rewrite.point(operand.node, operand.site).term.is_number:
-            found.append(operand)  # Nothing promotes here, so all must be widened in step.
-    # Each of two operands that are normalised has a guard of its own.
-    return found if not promotes or value.op is Op.NORMALIZE else found[:is_start]
+def _check_sealed(rewrite: Rewrite, region: Region) -> None:
+    known = _nodes(region)
+    for value in (each for each, is_exit in region.items() if not is_exit):
+        compared = [user for user in value.users or () if user.op is Op.COMPARE]
+        known += [node for user in compared for node in user.nodes if value.framework.promotes]
+        if value.op is not Op.JOIN and any(naming.other_readings(value, known)):
+            rewrite.doubts("other code would get float32 too")
+    if any(value.op is Op.MATMUL and value.framework == TORCH for value in region):
+        rewrite.doubts("autocast narrows the product again")
 
 
-def _is_cast_anyway(term: Term, exits: set[Term]) -> bool:
-    if term.escapes:
+def upcast(
+    rewrite: Rewrite,
+    operands: Sequence[Operand],
+    framework: Framework,
+    halves: Halves = BOTH,
+    are_alike: bool = False,
+) -> dict[Value, Like]:
+    """Widen half-precision operands, each once, and return where their own dtypes can be read."""
+    groups: dict[Value, list[Operand]] = {}
+    for operand in sorted(operands, key=lambda each: span(each.node)):
+        groups.setdefault(operand.value, []).append(operand)
+    if any(casts.is_written_cast(first) for first, *_ in groups.values()):
+        raise Unfixable  # It is narrowed on purpose.
+    are_alike = len(operands) > 1 and (are_alike or len(set(map(certainty.roots, groups))) == 1)
+    if are_alike and (shared := rewrite.best_way(partial(_upcast_together, operands=operands))):
+        rewrite.take(shared)
+        first = _plainest(operands)
+        return {first.value: _dtype_of(rewrite, first)}
+    named = {}
+    for value, (first, *others) in groups.items():
+        site = first.site
+        if not is_tensor(value) or value.dtype is Dtype.NUMPY:
+            continue  # TensorFlow makes it like the other operand.
+        named[value] = like = _dtype_of(rewrite, first)
+        is_shared = all(paths.around(site) <= paths.around(each.site) for each in others)
+        can_bind = is_shared and isinstance(first.node, ast.Name) and naming.has_own_lines(site)
+        if others and can_bind and not paths.is_optional(first.node, site.statement):
+            name = naming.fresh(rewrite, site, [f"{ast.unparse(first.node)}_fp32"])
+            repeats = tuple(rewrite.editable(each.node, each.site) for each in others)
+            rewrite.add(Lift(span(first.node), span(site.statement), name, repeats=repeats))
+            others = []
+        for each in (first, *others):
+            own = like if each is first else _dtype_of(rewrite, each)
+            place = rewrite.editable(each.node, each.site)
+            rewrite.intend(InFloat32(place, framework, own, halves=halves), each.site)
+    return named
+
+
+def _plainest(operands: Sequence[Operand]) -> Operand:
+    return min(operands, key=lambda each: (not is_plain(each.node), span(each.node)))
+
+
+def _upcast_together(rewrite: Rewrite, operands: Sequence[Operand]) -> None:
+    """Name the wide dtype once, for operands of one statement that have one dtype."""
+    first = _plainest(operands)
+    site, framework = first.site, first.value.framework
+    is_repeated = all(isinstance(e.node, ast.Name) and e.value is first.value for e in operands)
+    if is_repeated or not framework.promotes or any(each.site is not site for each in operands):
+        raise Unfixable
+    like = _dtype_of(rewrite, first)
+    if rewrite.changes or not naming.has_own_lines(site):
+        raise Unfixable
+    name = naming.for_a_dtype(rewrite, site)
+    rewrite.intend(InFloat32(span(site.statement), framework, like, "name", name=name), site)
+    for each in operands:
+        if paths.is_optional(each.node, site.statement):
+            raise Unfixable
+        casts.cast(rewrite, each, framework, Like(name, is_dtype=True))
+
+
+def _dtype_of(rewrite: Rewrite, operand: Operand) -> Like:
+    value, node, site = operand
+    if is_plain(node) and not certainty.is_array(value, site) and not value.has(Trait.WEIGHT):
+        rewrite.doubts(f"`{rewrite.source(node)}` may be no tensor")
+        return Like(rewrite.source(node))
+    return likes.of(rewrite, operand, reuses=False)
+
+
+def _is_cast_anyway(value: Value, region: Region) -> bool:
+    users = queries.consumers(value)
+    known = [node for user in users for node in user.nodes]
+    if value.is_output or not users or any(naming.other_readings(value, known)):
         return False
-    for user in term.users:
-        is_passed_on = user.op is Op.MOVE or (user.op is Op.CONCAT and set(user.operands) <= exits)
-        is_cast = user.op is Op.CAST and user.operands[:1] == [term]
-        if not (is_cast or (is_passed_on and user.users and _is_cast_anyway(user, exits))):
+    for user in users:
+        is_passed_on = user.op is Op.MOVE or (
+            user.op is Op.CONCAT and all(map(region.get, user.inputs))
+        )
+        if not (user.op is Op.CAST or (is_passed_on and _is_cast_anyway(user, region))):
             return False
     return True
 
 
-def cast_back(
-    rewrite: Rewrite, value: Value, halves: Halves, inside: set[Term], entering: Sequence[Operand]
-) -> None:
-    """Give a widened result the dtype that it had, in every set-up."""
-    point = rewrite.point(value.node, value.site)
-    if isinstance(value.node, ast.AugAssign):
-        raise Unfixable
-    known = [*upcasts.lifted(rewrite, point), *point.witnesses()]
-    witness = _witness(point, [each for each in known if each.term not in inside], value)
-    ways = [partial(_to_witness, value=value, witness=witness, halves=halves)] if witness else []
-    rewrite.take(rewrite.best_way(*ways, partial(_by_guess, value=value, entering=entering)))
-
-
-def _witness(point: Point, known: list[Witness], value: Value) -> Witness | None:
-    term = point.term
-    if value.framework == TF:
-        tied = tied_terms(term)
-        return witnesses.first((each for each in known if each.term in tied), value.site, Fact.NONE)
-    wanted = term.dtype
-    alike = [
-        each
-        for each in known
-        if each.term is not term and each.term.dtype[:2] == wanted[:2] and wanted.plain
-        if wanted.widened or not each.term.dtype.widened
-    ]
-    alike.sort(key=lambda w: (w.term.dtype != wanted, not w.has(Fact.ARRAY | Fact.INEXACT)))
-    return witnesses.first(alike, value.site, Fact.NONE)
-
-
-def _to_witness(rewrite: Rewrite, value: Value, witness: Witness, halves: Halves) -> None:
-    point, speller = (
-        rewrite.point(value.node, value.site),
-        rewrite.speller(value.framework, value.site),
-    )
-    if not point.has(Fact.ARRAY):
-        raise Unfixable
-    # An integer goes in, and a float comes out, everywhere but in TensorFlow.
-    needed = {TF: TENSOR, JAX: Fact.ARRAY | Fact.INEXACT}.get(
-        value.framework, TENSOR | Fact.INEXACT
-    )
-    is_exact = witness.has(needed) or (witness.is_dtype and value.framework == TF)
-    is_exact &= value.framework == TF or witness.term.dtype.complex == point.term.dtype.complex
-    test = "" if is_exact else witnesses.is_half(speller, witness, halves)
-    if value.framework == TORCH and point.term.dtype.widened and not witness.term.dtype.widened:
-        test = both(test, speller.autocast_is_off())
-    change = speller.cast(witness.dtype)
-    if test:
-        wanted = "result" if isinstance(point.statement, ast.Return) else witnesses.name_for(value)
-        rewrite.follow(point, wanted, partial(when, test, change=change), witness.text)
-    else:
-        rewrite.around(value.node, value.site, change)
-
-
-def _by_guess(rewrite: Rewrite, value: Value, entering: Sequence[Operand]) -> None:
+def cast_back(rewrite: Rewrite, value: Value, region: Region, named: dict[Value, Like]) -> None:
+    """Give a widened result the dtype that it had."""
     site = value.site
-    named = (dtype_sources.of_operand(operand) for operand in entering)
-    dtype = next((each for each in named if each and dtype_sources.holds_at(each, site)), None)
-    dtype = required(dtype or dtype_sources.in_scope(site))
-    rewrite.doubts(f"`{dtype}` may not be the dtype that the result had")
-    rewrite.around(value.node, site, rewrite.speller(value.framework, site).cast(dtype))
+    is_discarded = isinstance(site.statement, ast.Expr) and site.statement.value is value.node
+    if is_discarded or isinstance(value.node, ast.AugAssign):
+        raise Unfixable
+    inside = {each for each, is_exit in region.items() if not is_exit}
+    like = likes.tied(value, site, inside) or _named_like(rewrite, value, named)
+    like = like or likes.of_policy(value, site) or likes.guessed(rewrite, site, inside)
+    sources = [site.scope[name] for name in (like.text, *like.others) if name in site.scope]
+    sources = [each for each, own in named.items() if own == like] + sources
+    if (
+        value.framework.promotes
+        and sources
+        and not any(certainty.is_floating(e, site) for e in sources)
+    ):
+        like = likes.floating(rewrite, like, sources[0], site)
+    rewrite.intend(CastLike(rewrite.editable(value.node, site), value.framework, like), site)
+
+
+def _named_like(rewrite: Rewrite, value: Value, named: dict[Value, Like]) -> Like | None:
+    """Return an operand that can still be read where the region ends."""
+    wanted = certainty.roots(value) - {(certainty.WIDENED, False)}
+    for source, like in named.items():
+        own = certainty.roots(source)
+        is_alike = own == wanted if value.framework.promotes else not own.isdisjoint(wanted)
+        is_kept = like.text in rewrite.names or like.text.startswith("self.")
+        is_kept |= value.site.scope.get(like.text) is source
+        if is_alike and is_kept and paths.around(source.site) <= paths.around(value.site):
+            return like
+    return None
 
 
 def only_user(value: Value, *kinds: Op) -> bool:
@@ -208,33 +283,27 @@ def keep_float32(rewrite: Rewrite, rounded: list[Value], ends_at: Callable[[Valu
     """Start a region at casts to half precision, which then ask for float32."""
     if not rounded:
         raise Unfixable
-    points = [rewrite.point(value.node, value.site) for value in rounded]
-    for value, point in zip(rounded, points, strict=True):
-        asked = point.term.asked
-        if value.dtype_node is None or asked is None:
+    for value in rounded:
+        if value.dtype_node is None or value.asked is None:
             raise Unfixable
-        if not any(each.term in asked.operands for each in points):  # Or it follows that one.
+        if value.asked.of not in rounded:  # Or it follows that one.
             _widen_dtype(rewrite, value, value.dtype_node)
     widen(rewrite, rounded, ends_at, BOTH, already_wide=True)
 
 
 def _widen_dtype(rewrite: Rewrite, value: Value, given: ast.expr) -> None:
     """Ask for float32 where a half type was asked for, and for any other dtype as before."""
-    site, name = value.site, value.api.name if value.api else ""
-    speller, point = rewrite.speller(value.framework, site), rewrite.point(given, site)
-    witness = point.as_witness()
-    if witness is None or (name == "to" and not witness.text.endswith("dtype")):
+    site, name, text = value.site, value.api.name if value.api else "", rewrite.source(given)
+    if not is_plain(given) or (name == "to" and not text.endswith(("dtype", "float16"))):
         raise Unfixable  # `to(other)` takes the other tensor's device too.
-    if point.term.kind is Form.DTYPE and not point.term.operands:
+    if value.asked is not None and value.asked.literal:
         rewrite.doubts("float32 is then no longer rounded")
-        rewrite.replace(given, site, speller.dtype("float32"))
+        casts.retype(rewrite, value, FLOAT32)
     elif name == "type_as":
-        test = speller.tensor_is(witness.text, BOTH)
-        dtype = f"{speller.dtype('float32')} if {test} else {witness.dtype}"
-        rewrite.replace_method(value.node, site, f"to({witness.text}.device, {dtype})")
-    elif speller.can_promote and point.has(Fact.INEXACT):
-        rewrite.replace(given, site, speller.at_least_float32(witness.text))
+        place = rewrite.method_of(value.node, site)
+        rewrite.intend(InFloat32(place, value.framework, Like(text), "type_as"), site)
     else:
-        rewrite.prefer(
-            given, site, speller.dtype("float32"), witnesses.is_half(speller, witness, BOTH)
+        like = Like(text, is_dtype=True)
+        rewrite.intend(
+            InFloat32(rewrite.editable(given, site), value.framework, like, "dtype"), site
         )

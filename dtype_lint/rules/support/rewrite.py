@@ -1,34 +1,25 @@
-"""Describe a fix in the file's own names. The result is plain data; `fixers` applies it."""
+"""Choose a fix, as plain data. `fixers` spells it, and only when edits are asked for."""
 
 import ast
-from collections.abc import Callable, Iterable
-from functools import partial
-from itertools import count
+import warnings
+from collections.abc import Callable
+from functools import cached_property
 
+from dtype_lint.analysis import heuristics
 from dtype_lint.analysis.domain.frames import Frame, Site
+from dtype_lint.analysis.domain.modules import Module
 from dtype_lint.analysis.domain.objects import External
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.analysis.proofs import statement_room
-from dtype_lint.analysis.proofs.points import Point
 from dtype_lint.fixers import imports
-from dtype_lint.fixers.spelling import Around, Speller, needs_brackets
-from dtype_lint.frameworks import canonical
-from dtype_lint.frameworks.arrays import JAX, KERAS, TF, TORCH, Framework
-from dtype_lint.model.edits import (
-    AddKeyword,
-    Define,
-    Edit,
-    Fix,
-    InsertAfter,
-    InsertBefore,
-    Lift,
-    Prefer,
-    Replace,
-    Span,
-    Wrap,
-)
+from dtype_lint.frameworks import PACKAGES, canonical
+from dtype_lint.frameworks.arrays import JAX, KERAS, TF, TORCH
+from dtype_lint.model import uses
+from dtype_lint.model.edits import AddKeyword, Define, Edit, InsertBefore, Replace, Span, Wrap
+from dtype_lint.model.intents import Dialect, Fix, Intent
 
 Way = Callable[["Rewrite"], None]
+
+_FOR_THOSE_WHO_SCRIPT = ("is_scripting", "jit.ignore", "jit.unused", "jit.export", "script_method")
 
 
 class Unfixable(Exception):
@@ -42,52 +33,77 @@ def span(node: ast.AST) -> Span:
         raise Unfixable from None
 
 
-def required(text: str | None) -> str:
-    if text is None:
-        raise Unfixable
-    return text
+def is_plain(node: ast.AST) -> bool:
+    """Tell whether an expression only reads a name, its attributes and fixed items."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant):
+            return False
+        node = node.value
+    return isinstance(node, ast.Name)
 
 
 class Rewrite:
-    """Collects the edits of one fix. It is safe until something gives it a doubt."""
+    """Collects the changes of one fix. It is safe until something gives it a doubt."""
 
-    def __init__(self, graph: Graph, names_taken: Iterable[tuple[ast.AST, str]] = ()) -> None:
+    def __init__(self, graph: Graph, names: frozenset[str] = frozenset()) -> None:
         self.graph = graph
-        self.edits: dict[object, Edit] = {}
+        self.changes: dict[object, Intent | Edit] = {}
         self.doubt = ""
-        self.layer_guards = 0  # Each is four lines that ask one layer for its dtype.
-        self._names = set(names_taken)  # With the function of each.
+        self.names = names  # Those that it has brought in.
+        self.dialect = Dialect()
 
     def doubts(self, reason: str) -> None:
         """Say what could break, in words that follow "unsafe, as"."""
         self.doubt = self.doubt or reason
 
-    def add(self, edit: Edit) -> None:
-        """Add an edit, unless another context has already asked for one of its kind there."""
-        is_placed = not isinstance(edit, Define | InsertBefore)
-        self.edits.setdefault((type(edit), edit[0] if is_placed else edit), edit)
+    def add(self, change: Intent | Edit) -> None:
+        """Add one, unless another context has already asked for one of its kind there."""
+        is_placed = not isinstance(change, Define | InsertBefore)
+        self.changes.setdefault((type(change), change[0] if is_placed else change), change)
+
+    def intend(self, intent: Intent, site: Site) -> None:
+        if intent.framework not in (TORCH, TF, KERAS, JAX):
+            raise Unfixable
+        module = self.graph.module
+        has_ops = intent.framework == KERAS and imports.uses_keras_3(
+            module.imported_names, module.spells
+        )
+        namespace = JAX.namespace if intent.framework == JAX else intent.framework
+        known = self._imports(f"{namespace}.any", site)
+        used = self.dialect.uses | {each for each in uses.USES if self.is_used(each, site)}
+        self.dialect = Dialect(tuple(known.items()), has_ops or self.dialect.has_keras_ops, used)
+        self.add(intent)
+
+    def is_used(self, use: str, site: Site) -> bool:
+        shown = self.graph.setup.uses
+        return use in shown or (use == uses.TORCHSCRIPT and _is_scripted(site.frame, shown))
 
     def best_way(self, *ways: Way) -> "Rewrite | None":
         """Return the first way that is safe, or else the first that works."""
         fallback = None
         for way in ways:
-            trial = Rewrite(self.graph, self._names)
+            trial = Rewrite(self.graph, self.names)
             try:
                 way(trial)
             except Unfixable:
                 continue
-            if trial.edits and not trial.doubt:
+            if trial.changes and not trial.doubt:
                 return trial
-            fallback = fallback or (trial if trial.edits else None)
+            fallback = fallback or (trial if trial.changes else None)
         return fallback
 
     def take(self, other: "Rewrite | None") -> None:
         if other is None:
             raise Unfixable
-        for edit in other.edits.values():
-            self.add(edit)
-        self._names |= other._names
-        self.layer_guards += other.layer_guards
+        for change in other.changes.values():
+            self.add(change)
+        self.names |= other.names
+        mine, theirs = self.dialect, other.dialect
+        self.dialect = Dialect(
+            theirs.imports or mine.imports,
+            theirs.has_keras_ops or mine.has_keras_ops,
+            theirs.uses | mine.uses,
+        )
         self.doubts(other.doubt)
 
     def editable(self, node: ast.AST, site: Site) -> Span:
@@ -99,13 +115,6 @@ class Rewrite:
             raise Unfixable
         return span(node)
 
-    def point(self, node: ast.AST, site: Site) -> Point:
-        """Return what is proved of an expression of this file."""
-        point = self.graph.proofs.at(node) if site.frame.module is self.graph.module else None
-        if point is None:
-            raise Unfixable
-        return point
-
     def source(self, node: ast.AST) -> str:
         """Return an expression as it is written, if that takes one line."""
         line, column, end_line, end_column = span(node)
@@ -113,124 +122,100 @@ class Rewrite:
             return ast.unparse(node)
         return self.graph.module.lines[line - 1].encode()[column:end_column].decode()
 
-    def around(self, node: ast.AST, site: Site, text: Around) -> None:
-        self.add(Wrap(self.editable(node, site), *text))
+    def around(self, node: ast.AST, site: Site, prefix: str, suffix: str) -> None:
+        self.add(Wrap(self.editable(node, site), prefix, suffix))
 
     def replace(self, node: ast.AST, site: Site, text: str) -> None:
         self.add(Replace(self.editable(node, site), text))
 
-    def prefer(self, node: ast.AST, site: Site, text: str, test: str) -> None:
-        """Use `text` if a test holds, and otherwise the expression as it is."""
-        self.add(
-            Prefer(
-                self.editable(node, site),
-                f"{text} if {test} else ",
-                needs_brackets(node, site.statement),
-            )
-        )
-
-    def as_operand(self, node: ast.AST, site: Site, conditional: str) -> str:
-        """Return a conditional expression, in brackets if it needs them in a node's place."""
-        return f"({conditional})" if needs_brackets(node, site.statement) else conditional
-
-    def replace_method(
-        self, call: ast.AST, site: Site, text: str, keep_arguments: bool = False
-    ) -> None:
-        """Write another method, or a whole other method call, on the same receiver."""
+    def method_of(self, call: ast.AST, site: Site, with_arguments: bool = True) -> Span:
+        """Return the span of what follows the dot in a method's call."""
         function = getattr(call, "func", None)
         if not isinstance(function, ast.Attribute):
             raise Unfixable
         _, _, line, column = self.editable(function, site)
-        end = span(function if keep_arguments else call)
-        self.add(Replace(Span(line, column - len(function.attr), *end[2:]), text))
-
-    def keyword(self, node: ast.AST, site: Site, name: str, text: str) -> None:
-        if not isinstance(node, ast.Call) or any(k.arg in (name, None) for k in node.keywords):
-            raise Unfixable
-        self.add(AddKeyword(self.editable(node, site), name, text))
-
-    def scratch_name(self, point: Point, wanted: str) -> str:
-        """Return a name for a variable that is dead before the next edit of this fix."""
-        taken = statement_room.names_in_use(point)
-        taken |= {name for root, name in self._names if root is point.unit.root}
-        candidates = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
-        return next(each for each in candidates if each not in taken)
-
-    def fresh_name(self, point: Point, wanted: str) -> str:
-        name = self.scratch_name(point, wanted)
-        self._names.add((point.unit.root, name))
-        return name
-
-    def before(self, point: Point, lines: str) -> None:
-        if not statement_room.has_own_lines(point):
-            raise Unfixable
-        self.add(InsertBefore(span(point.statement), lines))
-
-    def lift(self, point: Point, name: str, then: str = "", use: str = "") -> None:
-        """Give an expression a name, on the line above its statement."""
-        if isinstance(point.node, ast.Starred) or not statement_room.can_lift(point):
-            raise Unfixable
-        self.add(
-            Lift(span(point.node), span(point.statement), name, then and f"\n{then}", use or name)
+        return Span(
+            line, column - len(function.attr), *span(call if with_arguments else function)[2:]
         )
 
-    def follow(
-        self, point: Point, wanted: str, lines: Callable[[str], str], reads: str = ""
-    ) -> None:
-        """Add lines that get the value in a variable, and may change it before it is used.
+    def call_without(self, keyword: str, node: ast.AST, site: Site) -> Span:
+        if not isinstance(node, ast.Call) or any(k.arg in (keyword, None) for k in node.keywords):
+            raise Unfixable
+        return self.editable(node, site)
 
-        `reads` is an expression that the lines need as it was before the statement.
-        """
-        name = statement_room.assigned_name(point)
-        if name and name != reads.partition(".")[0] and statement_room.has_own_lines(point):
-            self.add(InsertAfter(span(point.statement), lines(name)))
-        elif isinstance(point.node, ast.Name) and statement_room.can_rebind(point):
-            self.before(point, lines(point.node.id))
-        else:
-            name = self.fresh_name(
-                point, f"{point.node.id}_cast" if isinstance(point.node, ast.Name) else wanted
-            )
-            self.lift(point, name, lines(name))
-
-    def is_taken(self, name: str, site: Site) -> bool:
-        frame: Frame | None = site.frame
-        while frame is not None and name not in frame.scope and name not in frame.older:
-            frame = frame.outer
-        return frame is not None
+    def keyword(self, node: ast.AST, site: Site, name: str, text: str) -> None:
+        self.add(AddKeyword(self.call_without(name, node, site), name, text))
 
     def builtin(self, name: str, site: Site) -> str:
-        if self.is_taken(name, site) or name in self.graph.module.bindings:
+        if _is_bound(name, site) or name in self.graph.module.bindings:
             raise Unfixable
         return name
 
-    def speller(self, framework: Framework, site: Site) -> Speller:
-        if framework not in (TORCH, TF, KERAS, JAX):
-            raise Unfixable
-        module = self.graph.module
-        has_ops = framework == KERAS and imports.uses_keras_3(module.imported_names, module.spells)
-        return Speller(framework, partial(self._spell, site=site), has_ops)
-
-    def _spell(self, dotted: str, site: Site) -> str:
+    def library_name(self, dotted: str, site: Site) -> str:
         """Return how this file says a dotted name, importing its package if it must."""
-        module = self.graph.module
-        known = {d: n for d, n in module.imported_names.items() if not self.is_taken(n, site)}
-        local = {v.name: name for name, v in site.scope.items() if isinstance(v, External)}
-        spelling = imports.spell(dotted, known, local)
+        spelling = imports.spell(dotted, self._imports(dotted, site))
         if spelling.package:
-            bound = self.graph.definitions.resolve_name(spelling.alias)
-            is_same = isinstance(bound, External) and bound.name == canonical(spelling.package)
-            if self.is_taken(spelling.alias, site) or not (bound is None or is_same):
-                raise Unfixable
-            if bound is None:
-                line = getattr(site.statement, "lineno", 1)
-                self.add(imports.new_import(spelling, module.tree, line))
+            line = getattr(site.statement, "lineno", 1)
+            self.add(imports.new_import(spelling, self.graph.module.tree, line))
         return spelling.text
 
+    def _imports(self, needed: str, site: Site) -> dict[str, str]:
+        """Return the frameworks' names here. It must be possible to say `needed` with them."""
+        known = {
+            dotted: name
+            for dotted, name in self.graph.module.imported_names.items()
+            if (dotted.partition(".")[0] in PACKAGES or name == "keras")
+            and not _is_bound(name, site)
+        }
+        known |= {v.name: name for name, v in site.scope.items() if isinstance(v, External)}
+        spelling = imports.spell(needed, known)
+        bound = self.graph.definitions.resolve_name(spelling.alias) if spelling.package else None
+        if isinstance(bound, External) and bound.name == canonical(spelling.package):
+            known[spelling.package] = spelling.alias
+        elif spelling.package and (bound is not None or _is_bound(spelling.alias, site)):
+            raise Unfixable
+        return known
 
-def attempt(graph: Graph, summary: str, *ways: Way) -> Fix | None:
-    """Return the fix from the first way that is safe, or else from the first that works."""
-    rewrite = Rewrite(graph).best_way(*ways)
-    if rewrite is None:
-        return None
-    summary += f"; unsafe, as {rewrite.doubt}" if rewrite.doubt else ""
-    return Fix(tuple(rewrite.edits.values()), not rewrite.doubt, summary)
+
+def _is_bound(name: str, site: Site) -> bool:
+    frame: Frame | None = site.frame
+    while frame is not None and name not in frame.scope and name not in frame.older:
+        frame = frame.outer
+    return frame is not None
+
+
+def _is_scripted(frame: Frame, shown: tuple[str, ...]) -> bool:
+    """A function is scripted with any function that calls it."""
+    module: Module = frame.module
+    if "script" not in module.text and not any(each.startswith(uses.SCRIPTED) for each in shown):
+        return module.spells(*_FOR_THOSE_WHO_SCRIPT)
+    functions = {e.name: e for e in module.tree.body if isinstance(e, ast.FunctionDef)}
+    scripted = [
+        node
+        for node in {*functions.values(), frame.node}
+        if uses.SCRIPTED + getattr(node, "name", "") in shown
+        or any("script" in heuristics.spelt_name(e) for e in getattr(node, "decorator_list", ()))
+    ]
+    for node in scripted:
+        called = (functions[name] for name in module.outline(node).calls & functions.keys())
+        scripted += [each for each in called if each not in scripted]
+    return frame.node in scripted or module.spells(*_FOR_THOSE_WHO_SCRIPT)
+
+
+class Attempt:
+    """A fix that is chosen only if its finding is kept."""
+
+    def __init__(self, graph: Graph, summary: str, *ways: Way) -> None:
+        self._graph, self._summary, self._ways = graph, summary, ways
+
+    @cached_property
+    def fix(self) -> Fix | None:
+        try:
+            rewrite = Rewrite(self._graph).best_way(*self._ways)
+        except Exception as error:  # It must not cost the file its findings.
+            warnings.warn(f"no fix in {self._graph.module.path}: {error!r}", RuntimeWarning, 1)
+            return None
+        if rewrite is None:
+            return None
+        summary = self._summary + (f"; unsafe, as {rewrite.doubt}" if rewrite.doubt else "")
+        return Fix(tuple(rewrite.changes.values()), not rewrite.doubt, summary, rewrite.dialect)

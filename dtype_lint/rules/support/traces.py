@@ -7,11 +7,10 @@ from dtype_lint.analysis import paths
 from dtype_lint.analysis.domain.events import Event, Trace
 from dtype_lint.analysis.domain.frames import Site
 from dtype_lint.analysis.domain.values import Trait
-from dtype_lint.analysis.proofs.points import is_plain
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.findings import Related
 from dtype_lint.rules.support.hazard import place
-from dtype_lint.rules.support.rewrite import Unfixable
+from dtype_lint.rules.support.rewrite import Unfixable, is_plain
 
 
 def of_kind(events: Iterable[Event], *acts: Act) -> list[Event]:

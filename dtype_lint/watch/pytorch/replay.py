@@ -113,7 +113,9 @@ class TorchReplay:
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
         for call in (call for each in self.passes for call in each.calls()):
-            for tensor in (self.snapshot.value(each.tensor, on_device=False) for each in call.inputs):
+            for tensor in (
+                self.snapshot.value(each.tensor, on_device=False) for each in call.inputs
+            ):
                 if tensor.is_floating_point() and is_bad(tensor):
                     return dtype_name(tensor.dtype), call.line
         return None
