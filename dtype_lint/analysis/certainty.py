@@ -1,6 +1,7 @@
 """What surely holds of a value in every run that works. A finding may guess, but no safe fix."""
 
 import ast
+import re
 from collections.abc import Callable, Hashable, Iterator
 
 from dtype_lint.analysis import heuristics, paths, queries
@@ -33,6 +34,7 @@ _NEED_AXES = frozenset({
     Op.SUM, Op.MEAN, Op.CUMSUM, Op.VARIANCE, Op.LENGTH, Op.NORMALIZE, Op.LINALG, Op.FFT, Op.CONCAT,
     Op.REDUCE_MAX, Op.REDUCE_MIN, Op.RESAMPLE, Op.OUTER, Op.RANK,
 })  # fmt: skip
+_REDUCTIONS = (Op.SUM, Op.MEAN, Op.VARIANCE, Op.LENGTH, Op.REDUCE_MAX, Op.REDUCE_MIN)
 _TAKE_NUMBERS = ARITHMETIC | {Op.SELECT, Op.POWER, Op.CONVERT, Op.RANGE, Op.RANDOM, Op.KERNEL}
 _REFUSE_INTEGERS = frozenset({
     Op.NORM, Op.BATCH_NORM, Op.ATTENTION, Op.SOFTMAX, Op.VARIANCE, Op.LENGTH, Op.NORMALIZE,
@@ -104,8 +106,8 @@ def _is_made_array(value: Value, at: Site) -> bool:
         return True
     if value.op is Op.CAST and value.api and value.api.name == "astype":
         return True
-    is_given = value.framework != TORCH and value.op is Op.PARAMETER
-    if is_given and (heuristics.NEVER_A_NUMBER.fits_parameter(value) or _is_measured(value, at)):
+    is_named_so = heuristics.NEVER_A_NUMBER.fits_parameter(value)
+    if value.op is Op.PARAMETER and (is_named_so or _is_measured(value, at)):
         return True
     if value.framework != TORCH and value.api is not None and value.api.name != "[]":
         tensors = [each for each in queries.operands(value) if is_tensor(each)]
@@ -121,7 +123,11 @@ def _is_measured(parameter: Value, at: Site) -> bool:
     for statement in body if isinstance(body, list) else ():
         nodes = walk(statement)
         if not hasattr(statement, "body") or (statement is at.statement and frame is at.frame):
-            reads = (e for e in nodes if isinstance(e, ast.Attribute) and e.attr in _OF_ARRAYS)
+            reads = [e for e in nodes if isinstance(e, ast.Attribute) and e.attr in _OF_ARRAYS]
+            if parameter.framework == TORCH:  # It takes no dtype of NumPy's.
+                given = [e.value for e in nodes if isinstance(e, ast.keyword) and e.arg == "dtype"]
+                is_own = not re.search(r"\b(np|numpy)\.", ast.unparse(statement) if given else "")
+                reads = [each for each in reads if each in given and is_own]
             own = (each for each in reads if getattr(each.value, "id", "") == name)
             if any(not paths.is_optional(each, statement) for each in own):
                 return True
@@ -182,13 +188,21 @@ def _demands_array(user: Value, value: Value) -> bool:
     is_method = api.name[:1].isalpha() and "." not in api.name
     if user.framework != TORCH:
         is_receiver = is_method and user.inputs[0] is value
-        return is_receiver or (user.op in _NEED_AXES and user.layer is None) or user.op is Op.DENSE
+        return is_receiver or (_needs_axes(user) and user.layer is None) or user.op is Op.DENSE
     if is_method and user.inputs[0] is value:
         # What NumPy or a module would return there, no later operation of torch's would take.
         is_passed_on = user.op is not Op.LINALG and user.op is not Op.FFT
         later = (_demands_array(each, user) for each in _sure_users(user, user.site))
         return _is_own_method(user) or api.name == "float" or (is_passed_on and any(later))
     return api.op is Op.MATMUL or ("." in api.name and api.op not in _TAKE_NUMBERS)
+
+
+def _needs_axes(op: Value) -> bool:
+    """Outside torch, a reduction over everything takes a number too."""
+    if op.op not in _REDUCTIONS or not isinstance(op.node, ast.Call):
+        return op.op in _NEED_AXES
+    axes = [*op.node.args[1:2], *(each.value for each in op.node.keywords if each.arg == "axis")]
+    return any(re.fullmatch(r"[-\d, ()\[\]]+", ast.unparse(each)) for each in axes)
 
 
 def _sure_users(value: Value, at: Site, earlier: bool = False) -> Iterator[Value]:

@@ -20,7 +20,7 @@ from dtype_lint.model.edits import (
     Span,
     Wrap,
 )
-from dtype_lint.model.halves import BFLOAT16, BFLOAT16_MAX, FLOAT16, Half, Halves
+from dtype_lint.model.halves import BFLOAT16, BFLOAT16_MAX, BOTH, FLOAT16, FLOAT16_MAX, Half, Halves
 from dtype_lint.model.intents import (
     FLOAT32,
     Bound,
@@ -106,9 +106,10 @@ class _Speller:
     def _in_float32(self, intent: InFloat32) -> Edit:
         span, _, like, at, halves, name = intent
         dtype, float32 = self._dtype(like._replace(may_be_integer=False)), self._named("float32")
-        if self._framework.promotes and dtype != "self.dtype":  # That may be None, in Flax.
+        is_plain = halves == BOTH and dtype != "self.dtype"  # That may be None, in Flax.
+        if is_plain and self._framework.promotes:
             wide = f"{self._function('promote_types')}({dtype}, {float32})"
-        elif self._framework == KERAS and self._dialect.has_keras_ops:
+        elif is_plain and self._framework == KERAS and self._dialect.has_keras_ops:
             wide = f"{self._name('keras.backend.result_type')}({dtype}, {float32})"
         else:
             wide = f"{float32} if {self._is_among(dtype, halves)} else {dtype}"
@@ -134,8 +135,12 @@ class _Speller:
                 Prefer(span, least) if at == "floor" else AddKeyword(span, at, f"{least}{number}")
             )
         lacks_finfo = self._framework == TORCH and self._dialect.uses & {uses.TORCHSCRIPT, uses.FX}
-        if lacks_finfo or self._framework == KERAS:
-            return self._bound_by_test(intent)
+        if (
+            lacks_finfo
+            or self._framework == KERAS
+            or (like.may_be_integer and self._framework != JAX)
+        ):
+            return self._bound_by_test(intent._replace(like=like._replace(may_be_integer=False)))
         limit = self._limit(like, "min" if number < 0 else "max") + " / 2" * halved
         if at == "literal":
             return Replace(span, limit)
@@ -153,7 +158,7 @@ class _Speller:
         dtype, sign, old = self._dtype(like), "-" * (number < 0), self._text.source(span)
         is_float16 = self._is_among(dtype, FLOAT16)
         # TorchScript wants one type from both arms.
-        small = sign + ("3" if halved else "6") + ("0000" if is_integer else "e4")
+        small = f"{sign}{FLOAT16_MAX / (1 + halved):.{int(not is_integer)}f}"
         large = sign + _FITS_BFLOAT16
         if at in ("number", "traced") and not _LITERAL.fullmatch(old):
             small, large = (f"{'max' if sign else 'min'}({old}, {each})" for each in (small, large))

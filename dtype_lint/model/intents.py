@@ -45,7 +45,7 @@ class InFloat32(NamedTuple):
     like: Like
     # Before a statement, a `variable` is widened, or the wide dtype is given a `name`.
     at: Literal["value", "dtype", "type_as", "variable", "name"] = "value"
-    halves: Halves = BOTH
+    halves: Halves = BOTH  # Those that are widened.
     name: str = ""
 
 

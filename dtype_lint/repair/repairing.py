@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from dtype_lint.model.halves import Half
+from dtype_lint.model.halves import BOTH, Half
 from dtype_lint.model.phrases import percent, shown
 from dtype_lint.model.targets import Options, Target
 from dtype_lint.model.verdicts import Result
@@ -121,6 +121,10 @@ def _offer(bench: Bench, repair: Repair, limits: Budget) -> Offer | None:
     return None
 
 
+class _SpoilsTheOtherHalf(Exception):
+    """The plain spelling widens both half types, so one that names the failing type is needed."""
+
+
 class _Repairer:
     def __init__(self, bench: Bench, repair: Repair, limits: Budget) -> None:
         self._bench, self._repair, self._limits = bench, repair, limits
@@ -129,8 +133,7 @@ class _Repairer:
 
     def run(self, roots: Sequence[str]) -> None:
         bench, repair = self._bench, self._repair
-        failing = {each.dtype for each in repair.wanted if each.failed}
-        bench.program = Program(self._sources(roots), frozenset(map(Half, failing)))
+        bench.program = Program(self._sources(roots))
         if not bench.program.files:
             where = ", ".join(map(shown, roots))
             repair.notes.append(f"The target imports no Python file from {where}.")
@@ -142,12 +145,12 @@ class _Repairer:
             if any(_variant(each) == variant and not each.failed for each in repair.after):
                 continue  # The patch so far cures this one too.
             bench.study((result.checks or ("the probe",))[-1])
-            search = Search(bench, variant, partial(self._accept, variant), steps)
             try:
-                found = search.run()
-            finally:
-                repair.attempts += search.attempts
-                repair.closest = search.best.facts.result if search.best else None
+                found = self._search(variant, steps)
+            except _SpoilsTheOtherHalf:
+                failing = (Half(each.dtype) for each in repair.wanted if each.failed)
+                bench.program.halves = frozenset(failing)
+                found = self._search(variant, steps)
             if found is None:
                 repair.after = []
                 return
@@ -156,6 +159,14 @@ class _Repairer:
         for path, edited in bench.edited(steps).items():
             if edited.source.data != edited.file.source.data:
                 repair.files[path] = edited.file.source.data, edited.data
+
+    def _search(self, variant: Variant, steps: Steps) -> Steps | None:
+        search = Search(self._bench, variant, partial(self._accept, variant), steps)
+        try:
+            return search.run()
+        finally:
+            self._repair.attempts += search.attempts
+            self._repair.closest = search.best.facts.result if search.best else None
 
     def _sources(self, roots: Sequence[str]) -> list[Source]:
         """Load the files under --in that the target imported. A probe's own stays as it is."""
@@ -181,6 +192,9 @@ class _Repairer:
         failing = [r for r in run.results if _variant(r) in self._must_pass and r.verdict != "pass"]
         if run.float32_change not in ("identical", "rounding"):
             return self._reject("it changes the float32 result")
+        spared = {each.dtype for each in failing} - {e.dtype for e in repair.wanted if e.failed}
+        if spared and self._bench.program.halves == BOTH:
+            raise _SpoilsTheOtherHalf
         if failing:
             return self._reject(f"{failing[0].dtype} would no longer pass ({failing[0].verdict})")
         for result in self._bench.in_other_modes(steps):

@@ -46,7 +46,8 @@ def wording_of(facts: Facts, expression: Expression, halves: Halves = NEITHER) -
 def step(
     at: Expression, wording: Wording, changes: Iterable[Intent | Edit], sentence: str, **flags: bool
 ) -> list[Step]:
-    return [Step(at.file.path, at.span.line, wording.edits(*changes), sentence, **flags)]
+    edits = wording.edits(*changes)
+    return [Step(at.file.path, at.span.line, edits, sentence, **flags)] if edits else []
 
 
 def why_wider(facts: Facts, expression: Expression) -> str:

@@ -119,9 +119,9 @@ def _torch_edits(facts: Facts, call: Expression, wording: Wording) -> list[Edit]
     assert call.callee is not None
     under_autocast, names = facts.under_autocast(call.statement), (half.value for half in Half)
     dtypes = {name: wording.name(f"torch.{name}") for name in ("float32", *names)}
-    failing = [dtypes[half.value] for half in Half if half in wording.halves]
+    failing = [f"{{{dtypes[half.value]}}}" for half in Half if half in wording.halves]
     helper = (_WITHOUT_AUTOCAST if under_autocast else _IN_FLOAT32).format(
-        are_half=" or ".join(f"halves == {{{each}}}" for each in failing),
+        are_half=f"halves in ({', '.join(failing)})" if failing[1:] else f"halves == {failing[0]}",
         functional_call=wording.name("torch.func.functional_call"),
         is_autocast_enabled=wording.name("torch.is_autocast_enabled"),
         without_autocast=rewrites.without_autocast_header(wording),

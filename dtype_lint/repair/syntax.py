@@ -206,8 +206,8 @@ class File:
 class Program:
     """The files that a repair may change."""
 
-    def __init__(self, sources: list[Source], halves: Halves = BOTH) -> None:
-        self.halves = halves  # The half types that fail.
+    def __init__(self, sources: list[Source]) -> None:
+        self.halves: Halves = BOTH  # Those that a step widens.
         self.files: dict[str, File] = {}
         self.expressions: dict[int, Expression] = {}
         number = 0

@@ -29,6 +29,8 @@ class Wording:
 
     def edits(self, *changes: Intent | Edit) -> tuple[Edit, ...]:
         module, file = self._module, self._at.file
+        if self.framework not in (TORCH, TF, KERAS, JAX):
+            return ()
         has_ops = imports.uses_keras_3(module.imported_names, module.spells)
         dialect = Dialect((*module.imported_names.items(),), has_ops, file.uses)
         fix = Fix((*changes, *self._imports), False, "", dialect)

@@ -16,17 +16,16 @@ dtype.
  def forward(self, tokens, mask):
      scores = self.score(tokens).squeeze(-1)
 -    scores = scores.masked_fill(mask == 0, -1e9)
-+    scores = scores.masked_fill(
-+        mask == 0, -6e4 if scores.dtype is torch.float16 else -1e9
-+    )
++    scores = scores.masked_fill(mask == 0, torch.finfo(scores.dtype).min)
      return (scores.softmax(-1).unsqueeze(-1) * tokens).sum(1)
 ```
 
 ## Fix
 
-Float16 gets a constant that fits, and every other dtype keeps the one that it had. The new one
-leaves room where the mask is added, scaled, or meets `log_softmax`. Safe where the masked tensor's
-dtype can be read on that line. A scale or an offset gets no fix, as its value matters.
+The limit of the tensor's dtype takes the constant's place if only a softmax sees it. Elsewhere the
+constant stays where it fits, as in `max(-1e9, torch.finfo(x.dtype).min)`. The limit is halved where
+the mask is added, scaled, or meets `log_softmax`. Unsafe where a comparison may look for the old
+value. A scale or an offset gets no fix, as its value matters.
 """
 
 import ast
@@ -115,7 +114,7 @@ def _too_large(graph: Graph, mask: Mask, narrowed: Value) -> Iterator[Hazard]:
     local = entry.site.is_local
     node = mask.constant.node if local else narrowed.node
     message = (
-        f"{mask.number:.3g} does not fit {half_names(halves)}, so {outcome}; bound it by "
+        f"{mask.number:.3g} does not fit {half_names(halves)}, so {outcome}; keep it "
         f"{mask_fixes.limit_in_words(mask)}"
     )
     ways = (partial(_bound, mask=mask), partial(_clamp_after_cast, mask=mask, cast=narrowed))

@@ -13,12 +13,9 @@ values that are only compared.
 
 ```diff
  scores = (q / math.sqrt(q.size(-1))) @ k.mT
- future = torch.full((steps, steps), -math.inf, device=q.device).triu(1)
--return torch.softmax(scores + future, dim=-1) @ v
-+probs = torch.softmax(scores + future, dim=-1)
-+if scores.dtype is torch.float16 or scores.dtype is torch.bfloat16:
-+    probs = probs.to(scores.dtype)
-+return probs @ v
+-future = torch.full((steps, steps), -math.inf, device=q.device).triu(1)
++future = torch.full((steps, steps), -math.inf, device=q.device, dtype=scores.dtype).triu(1)
+ return torch.softmax(scores + future, dim=-1) @ v
 ```
 
 ## Fix

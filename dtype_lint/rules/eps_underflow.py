@@ -23,8 +23,9 @@ weight or a sum of probabilities, is a note.
 
 ## Fix
 
-The guarded step runs in float32 and is cast back; the guard itself is never narrowed. Safe where
-the float32 stays inside that step.
+The formula runs in float32 from its top, and is cast back at its end; the guard itself is never
+narrowed. Safe where the float32 stays inside it. torch's `normalize` is given the least epsilon
+that float16 can hold, which changes the result of a zero vector alone.
 """
 
 import ast

@@ -12,19 +12,11 @@ Quiet on: arguments known to be at most 0, such as `x - max(x)` or `-abs(x)`, an
  def forward(self, x):
 -    return -torch.log(torch.sum(torch.exp(self.head(x)), dim=1))
 +    projected = self.head(x)
-+    result = torch.log(
++    return -torch.log(
 +        torch.sum(
-+            torch.exp(
-+                projected.float()
-+                if projected.dtype is torch.float16
-+                else projected
-+            ),
-+            dim=1,
++            torch.exp(projected.to(torch.promote_types(projected.dtype, torch.float32))), dim=1
 +        )
-+    )
-+    if not torch.is_autocast_enabled():
-+        result = result.to(projected.dtype)
-+    return -result
++    ).to(projected.dtype)
 ```
 
 ## Fix

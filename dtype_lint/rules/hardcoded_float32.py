@@ -22,11 +22,11 @@ input pipelines, weights, and layers pinned to float32.
 
 ## Fix
 
-Zeros, ones and 0/1 masks are made in the right dtype at once, where that is proved to change
-nothing else. Anything else is cast at the operation that refuses it, where the two dtypes were
-equal in every run that worked. For a count, a guard, a statistic or running state, the half-
-precision side is widened. Positions are never narrowed before their sine. Unsafe where the dtype
-can only be guessed.
+The cause is fixed where that is safe: zeros, ones and 0/1 masks are made in the right dtype at
+once, and a Keras sublayer gets `self.dtype_policy`. Otherwise the value is cast where it first
+widens half precision, or where it is refused. A count, a guard, a statistic, running state and a
+value that may not fit are never narrowed: the other side is widened, or there is no fix. Positions
+are never narrowed before their sine. Unsafe where the dtype can only be guessed.
 """
 
 from collections.abc import Iterator

@@ -15,8 +15,7 @@ autocast, and layers that are made in that type.
  padded = nn.utils.rnn.pad_sequence(sequences, batch_first=True)
 -return self.decode(padded, dtype=torch.bfloat16)
 +return self.decode(
-+    padded,
-+    dtype=torch.float16 if self.synth.weight.dtype is torch.float16 else torch.bfloat16,
++    padded, dtype=torch.float16 if self.synth.weight.dtype == torch.float16 else torch.bfloat16
 +)
 ```
 

@@ -13,19 +13,16 @@ classes, which covers a row only when a sequence is empty.
 ## Example
 
 ```diff
- scores = (q * q.size(-1) ** -0.5) @ k.mT
  visible = torch.ones_like(scores, dtype=torch.bool).tril() & is_token[:, None, :]
 -bias = torch.zeros_like(scores).masked_fill(~visible, torch.finfo(scores.dtype).min)
-+bias = torch.zeros_like(scores).masked_fill(
-+    ~visible, -3e4 if scores.dtype is torch.float16 else torch.finfo(scores.dtype).min
-+)
++bias = torch.zeros_like(scores).masked_fill(~visible, torch.finfo(scores.dtype).min / 2)
  weights = torch.softmax(scores + bias, dim=-1)
 ```
 
 ## Fix
 
-In float16, every mask that reaches the same scores is halved, so their order is kept. That is safe
-when only a softmax sees them. A sum of two literal masks is clamped, which is safe.
+Every mask that reaches the same scores is halved, so their order is kept. That is safe when only a
+softmax sees them. A sum of two literal masks is clamped, which is safe.
 """
 
 from collections.abc import Iterator

@@ -13,15 +13,15 @@ fused attention, a selected mask whose NaN is overwritten, and Python sentinels.
 ```diff
  def forward(self, scores, values, is_padding):
 -    scores = scores.masked_fill(is_padding, float("-inf"))
-+    scores = scores.masked_fill(is_padding, -6e4 if scores.dtype is torch.float16 else -1e38)
++    scores = scores.masked_fill(is_padding, torch.finfo(scores.dtype).min)
      return torch.einsum("bt,btd->bd", scores.softmax(-1), values)
 ```
 
 ## Fix
 
-The mask gets a large finite value, with room to spare if it is added or scaled. An empty row then
-has uniform weights, in every dtype. This is safe, unless later code looks for the NaN or the
-infinity, or another large mask competes with it.
+The mask gets the minimum of its tensor's dtype, or half of that if it is added or scaled. An empty
+row then has uniform weights, in every dtype. This is safe, unless the project looks for the NaN or
+the infinity, or another large mask competes with it.
 """
 
 from collections.abc import Iterator
@@ -55,13 +55,13 @@ def check(graph: Graph) -> Iterator[Hazard]:
         if products := [entry] * by_zero + mask.products:
             message = (
                 "This infinity is multiplied by a 0/1 mask, and 0 * inf is NaN in every precision; "
-                f"use {mask_fixes.limit_in_words(mask)}"
+                f"use a number {mask_fixes.limit_in_words(mask)}"
             )
             ends = (related(products[0], "is multiplied here"),)
         elif mask.coverage == masks.PADDING and (open_ended := _unhandled(mask)):
             message = (
                 "A row that this -inf mask covers wholly, such as an empty or padded one, becomes "
-                f"NaN in the softmax; use {mask_fixes.limit_in_words(mask)}"
+                f"NaN in the softmax; use a number {mask_fixes.limit_in_words(mask)}"
             )
             ends = (related(open_ended[0], "reaches a softmax here"),)
         else:

@@ -11,23 +11,20 @@ Quiet on: operands that are already upcast.
 ## Example
 
 ```diff
- gram = features.T @ features + jnp.eye(features.shape[1], dtype=features.dtype)
  moment = features.T @ targets
 -return jnp.linalg.solve(gram, moment)
-+result = jnp.linalg.solve(
-+    gram.astype(jnp.float32) if gram.dtype in (jnp.float16, jnp.bfloat16) else gram,
-+    moment.astype(jnp.float32) if moment.dtype in (jnp.float16, jnp.bfloat16) else moment,
++wide_dtype = jnp.promote_types(gram.dtype, jnp.float32)
++return jnp.linalg.solve(gram.astype(wide_dtype), moment.astype(wide_dtype)).astype(
++    jnp.result_type(moment, 1.0)
 +)
-+if moment.dtype in (jnp.float16, jnp.bfloat16):
-+    result = result.astype(moment.dtype)
-+return result
 ```
 
 ## Fix
 
-An operand is upcast if it has a half type that the operation lacks, which is safe. In TensorFlow
-and JAX a single real result is cast back; in torch it stays float32, as it does under autocast.
-Taking the loss from the logits is unsafe, because it rounds differently in float32.
+The operands are upcast, which is safe. In TensorFlow and JAX a single real result is cast back; in
+torch it stays float32, as it does under autocast. Unsafe inside `try`, where the code may have its
+own way out. `.float()` before `.numpy()` is unsafe, unless the array becomes float32 anyway. Taking
+the loss from the logits is unsafe, because it rounds differently in float32.
 """
 
 import ast
@@ -35,7 +32,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import heuristics, paths, queries
+from dtype_lint.analysis import certainty, heuristics, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Operand, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
@@ -197,7 +194,7 @@ def _upcast(rewrite: Rewrite, value: Value, halves: Halves) -> None:
 
 def _upcast_for_numpy(rewrite: Rewrite, operand: Operand) -> None:
     value, node, site = operand
-    if not (queries.shows_floating(value) or _comes_from_a_model(value)):
+    if not (certainty.is_floating(value, site) or _comes_from_a_model(value)):
         raise Unfixable  # It may hold keys or indices.
     if value.halves != BFLOAT16 and not _becomes_float32(operand):
         rewrite.doubts("an array of any other dtype becomes float32 too")

@@ -17,8 +17,7 @@ buffer that only `model.half()` would round are notes.
      steps, pairs = x.shape[1], x.shape[2] // 2
 -    rates = jnp.asarray(500.0 ** (-np.arange(pairs) / pairs), dtype=x.dtype)
 +    rates = jnp.asarray(
-+        500.0 ** (-np.arange(pairs) / pairs),
-+        dtype=jnp.float32 if x.dtype in (jnp.float16, jnp.bfloat16) else x.dtype,
++        500.0 ** (-np.arange(pairs) / pairs), dtype=jnp.promote_types(x.dtype, jnp.float32)
 +    )
      angles = jnp.arange(steps, dtype=jnp.float32)[:, None] * rates
 ```

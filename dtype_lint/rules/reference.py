@@ -15,7 +15,8 @@ RULE_LIST = "dtype_lint/model/rule_list.py"
 _NAMES_PAGE = """# Guesses from names
 
 Where no caller shows what a value is, dtype-lint goes by its name. A finding that rests on such a
-guess says so under `assumes`. No safe fix does.
+guess says so under `assumes`.
+A safe fix rests on no name, except those of `arrays` and `floats`.
 
 Correct a guess in `pyproject.toml`. Each entry is a whole name, or a pattern with `*` and `?`. A
 leading `!` says that the guess is wrong for that name.
@@ -28,7 +29,8 @@ float32-code = ["physics_*", "!BoxCoder"]
 
 Names are split into words at `_` and at capitals. `float32-code` is tried on the names of
 functions, classes, files and their folders, and lowers findings there to notes; for a layer only
-the last word counts. This page is generated from `dtype_lint/analysis/heuristics.py`.
+the last word counts. A package named `data` fits too.
+This page is generated from `dtype_lint/analysis/heuristics.py`.
 
 | Key | A name is taken for | If |
 |---|---|---|

@@ -14,16 +14,17 @@ in the same file.
 ```diff
  update = self.down(torch.relu(self.up(self.norm(hidden_states))))
  hidden_states = hidden_states + self.dropout(update)
-+if hidden_states.dtype is torch.float16:
++if hidden_states.dtype == torch.float16:
 +    hidden_states = hidden_states.clamp(-65504.0, 65504.0)
  return hidden_states
 ```
 
 ## Fix
 
-Safe. Each of the block's adds is clamped when it is float16, with no host synchronisation and no
-work in other dtypes. A stream that is float32 is left alone. A clamp buys finite answers, not right
-ones: `dtype-lint repair` looks for a patch that is also accurate.
+Each of the block's adds is clamped when it is float16, with no host synchronisation and no work in
+other dtypes. A stream that is float32 is left alone. Safe, unless the project depends on the
+overflow: a loss scaler skips such a step, and some code tries again in float32. A clamp buys finite
+answers, not right ones: `dtype-lint repair` looks for a patch that is also accurate.
 """
 
 import ast

@@ -12,11 +12,11 @@ Quiet on: tables that are cast after the subtraction.
 ```diff
 -kept = self.alphas_cumprod.to(device=samples.device, dtype=samples.dtype)
 +kept = self.alphas_cumprod.to(
-+    device=samples.device,
-+    dtype=torch.float32
-+    if samples.dtype is torch.float16 or samples.dtype is torch.bfloat16
-+    else samples.dtype,
++    device=samples.device, dtype=torch.promote_types(samples.dtype, torch.float32)
 +)
+ kept = kept[timesteps].view(-1, 1, 1, 1)
+-return kept.sqrt() * samples + (1 - kept).sqrt() * noise
++return kept.sqrt().to(samples.dtype) * samples + (1 - kept).sqrt().to(samples.dtype) * noise
 ```
 
 ## Fix

@@ -19,8 +19,9 @@ Quiet on: results that are cast back, and modules that have no dtype at all.
 
 ## Fix
 
-The parent's dtype is passed on, or the float32 operand is cast. Unsafe, because code that worked in
-float32 then runs in half precision. A deliberate upcast is left for you to cast back.
+The parent's dtype is passed on, and a Flax module that lacks a `dtype` field gets one. Otherwise
+the float32 operand is cast. Unsafe, because code that worked in float32 then runs in half
+precision. A deliberate upcast is left for you to cast back.
 """
 
 import ast

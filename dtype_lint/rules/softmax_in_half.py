@@ -12,14 +12,9 @@ Quiet on: torch, whose kernels work in float32 inside, and logits that are upcas
 ```diff
  def token_weights(logits):
 -    return jax.nn.softmax(logits)
-+    result = jax.nn.softmax(
-+        logits.astype(jnp.float32)
-+        if hasattr(logits, "dtype") and logits.dtype in (jnp.float16, jnp.bfloat16)
-+        else logits
++    return jax.nn.softmax(logits.astype(jnp.promote_types(logits.dtype, jnp.float32))).astype(
++        logits.dtype
 +    )
-+    if hasattr(logits, "dtype") and logits.dtype in (jnp.float16, jnp.bfloat16):
-+        result = result.astype(logits.dtype)
-+    return result
 ```
 
 ## Fix

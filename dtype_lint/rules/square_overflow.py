@@ -14,19 +14,14 @@ Quiet on: built-in norm layers, torch's `norm` and `std`, and values known to be
  def forward(self, x):
 -    power = x.pow(2).mean(-1, keepdim=True)
 -    return self.weight * (x * torch.rsqrt(power + 1e-5))
-+    power = x.to(
-+        torch.promote_types(x.dtype, torch.float32)
-+    ).pow(2).mean(-1, keepdim=True)
-+    result = x * torch.rsqrt(power + 1e-5)
-+    if not torch.is_autocast_enabled():
-+        result = result.to(x.dtype)
-+    return self.weight * result
++    power = x.to(torch.promote_types(x.dtype, torch.float32)).pow(2).mean(-1, keepdim=True)
++    return self.weight * (x * torch.rsqrt(power + 1e-5)).to(x.dtype)
 ```
 
 ## Fix
 
-The operand is upcast before it is squared, and the result is cast back after normalising, unless
-autocast would have made it float32. Safe where the float32 stays inside those steps.
+The operand is upcast before it is squared, and the result is cast back after normalising. Safe
+where the operand is surely a floating tensor, and the float32 stays inside those steps.
 """
 
 from collections.abc import Iterator

@@ -10,19 +10,18 @@ Quiet on: regions with autocast off, `torch.outer`, and elementwise products.
 ## Example
 
 ```diff
- def forward(self, x, position_ids):
-     inv_freq = 1.0 / 500 ** (torch.arange(0, self.width, 2).float() / self.width)
--    freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
-+    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
-+        freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
-     return torch.cat((freqs.cos(), freqs.sin()), dim=-1).to(x.dtype)
+ inv_freq = 1.0 / 500 ** (torch.arange(0, self.width, 2).float() / self.width)
+-freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
++with torch.autocast(inv_freq.device.type, enabled=False):
++    freqs = (inv_freq[None, :, None].float() @ position_ids[:, None, :].float()).transpose(1, 2)
+ return torch.cat((freqs.cos(), freqs.sin()), dim=-1).to(x.dtype)
 ```
 
 ## Fix
 
 The statement runs with autocast off. Unsafe, because its result is then float32 where it was half
 precision.
-"""  # noqa: E501
+"""
 
 import ast
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from dtype_lint.lint import collector
+from dtype_lint.lint import collector, flake8_settings
 from dtype_lint.lint.baseline import BaselineFilter
 from dtype_lint.lint.engine import Engine, FileJob, describe, not_checked
 from dtype_lint.lint.failures import explain_failure
@@ -176,7 +176,8 @@ class Session:
     def _policy(self, document: Document) -> Policy:
         """While the settings cannot be read, keep to those that last could."""
         for folder in Path(document.path).parents:
-            self._workspace.watch(str(folder / "pyproject.toml"))
+            for name in ("pyproject.toml", *flake8_settings.FILE_NAMES):
+                self._workspace.watch(str(folder / name))
         try:
             self._settings[document] = self._finder.for_file(document.path)
         except UsageError as error:

@@ -11,6 +11,8 @@ FITS_AND_DOES_NOT = {
     "integers": ("input_ids", "id_embedding"),
     "numbers": ("hidden_size", "hidden"),
     "activations": ("hidden_states", "table"),
+    "arrays": ("logits", "x"),
+    "floats": ("hidden_states", "scores"),
     "float32-code": ("compute_iou", "attend"),
     "model-parts": ("BoxHead", "test_head"),
     "positions": ("position_ids", "input_ids"),

@@ -191,7 +191,7 @@ class TestInterrupts:
 
     def test_during_verify(self, project):
         stall = "open('stalled', 'w').close(); __import__('time').sleep(600)"
-        text = f"{stall}\n{HAZARD}\n\ndef run(dtype):\n    return 1.0\n"
+        text = f"{HAZARD}\n\ndef run(dtype):\n    {stall}\n"
         project.write("model.py", text)
         assert "restored 1 file" in interrupted(project, ["--fix", "--verify"], signal.SIGTERM)
         assert project.read("model.py") == text

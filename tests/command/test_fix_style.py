@@ -64,7 +64,7 @@ def test_a_suppression_stays_on_its_line(project):
     project.write("model.py", LONG.replace("# hide padding", "# noqa: E501"))
     project.run("--fix")
     (line,) = [each for each in project.read("model.py").splitlines() if "noqa" in each]
-    assert "-1e9" in line
+    assert "masked_fill(padding_mask, torch.finfo(" in line
 
 
 def test_a_long_stack_gets_its_clamps_and_no_helper(project):
@@ -90,7 +90,7 @@ real = Engine.findings
 def findings(*given):
     found = real(*given)
     return [
-        f._replace(fix=f.fix._replace(edits=(Wrap(f.fix.edits[0].span, "float(", ")"),)))
+        f._replace(fix=f.fix._replace(changes=(Wrap(f.fix.changes[0].span, "float(", ")"),)))
         if f.line == 5 else f for f in found
     ]
 Engine.findings = findings

@@ -13,6 +13,7 @@ import numpy as np
 _RANDOM = np.random.default_rng(0)
 X, Y = _RANDOM.uniform(-3, 3, (2, 4, 4))
 MASK = np.triu(np.ones((4, 4), bool), 1)
+MUST_BE_SHOWN = ("torchscript", "fx", "quantization")
 HALF_USES = ("float16", "bfloat16", "autocast")
 
 
@@ -44,9 +45,9 @@ def _torch_uses(net_class):
 
     dtypes = ("float32", "float64", "int64", "complex64", "float16", "bfloat16")
     return {dtype: partial(call, dtype) for dtype in dtypes} | {
-        "script": partial(call, "float32", torch.jit.script),
+        "torchscript": partial(call, "float32", torch.jit.script),
         "fx": partial(call, "float32", torch.fx.symbolic_trace),
-        "quantized": partial(call, "float32", torch.ao.quantization.quantize_dynamic),
+        "quantization": partial(call, "float32", torch.ao.quantization.quantize_dynamic),
         "meta": partial(call, "float32", device="meta"),
         "number": partial(call, "float32", second=lambda y: 1.5),
         "numpy": partial(call, "float32", second=lambda y: y.numpy()),
@@ -117,13 +118,15 @@ def _harm(use, old, run):
     return f"gives {new.dtype}, not {old.dtype}" if new.dtype != old.dtype else ""
 
 
-def harms(framework: str, before: str, after: str) -> dict[str, str]:
+def harms(framework: str, before: str, after: str, shown: tuple[str, ...]) -> dict[str, str]:
     """Say, for each use that worked before, what has gone wrong with it, if anything."""
     warnings.simplefilter("ignore")
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         new = _uses(framework, Path(folder, "after.py"), after)
         for use, run in _uses(framework, Path(folder, "before.py"), before).items():
+            if use in MUST_BE_SHOWN and use not in shown:
+                continue
             try:
                 old = run()
             except Exception:

@@ -10,12 +10,12 @@ import pytest
 from hazard_programs import GRAMMARS, layers
 from hypothesis import given
 from in_memory import fix
-from layer_uses import harms
+from layer_uses import MUST_BE_SHOWN, harms
 from seeded import seeded
 
 EXAMPLES = int(os.environ.get("DTYPE_LINT_EXAMPLES", "100"))
 ESSENTIAL = {
-    "torch": ("float32", "float64", "int64", "complex64", "script", "fx", "autocast float16"),
+    "torch": ("float32", "float64", "int64", "complex64", "torchscript", "fx", "autocast float16"),
     "tensorflow": ("float32", "float64", "complex64", "traced"),
     "jax": ("float32", "float64", "int32", "complex64", "jit"),
 }
@@ -28,11 +28,11 @@ def test_safe_fixes_break_no_use(framework, worker):
     @seeded(EXAMPLES)
     @given(layers(framework))
     def run(before):
-        after = fix(before, "fix")
-        if after != before:
-            found = worker.submit(harms, framework, before, after).result()
-            checked.update(found.keys())
-            assert {use: harm for use, harm in found.items() if harm} == {}, after
+        for shown in ((), *zip(MUST_BE_SHOWN if framework == "torch" else ())):
+            if (after := fix(before, "fix", shown)) != before:
+                found = worker.submit(harms, framework, before, after, shown).result()
+                checked.update(found.keys())
+                assert {use: harm for use, harm in found.items() if harm} == {}, after
 
     run()
     assert all(checked[use] >= 3 for use in ESSENTIAL[framework]), checked
@@ -43,6 +43,6 @@ def test_the_comparison_sees_a_careless_fix(worker):
     careless = careful.replace("x * x", "x.float() * x.float()").replace(
         "1e-9", "max(1e-9, torch.finfo(x.dtype).tiny)"
     )
-    found = worker.submit(harms, "torch", careful, careless).result()
+    found = worker.submit(harms, "torch", careful, careless, ("torchscript", "fx")).result()
     assert found["float32"] == ""
-    assert all(found[use] for use in ("float64", "int64", "complex64", "script", "fx"))
+    assert all(found[use] for use in ("float64", "int64", "complex64", "torchscript", "fx"))

@@ -62,6 +62,7 @@ def test_every_other_use_gives_the_same_result(project, name):
     lines = [*BODIES[name], "return y"]
     project.write("model.py", HEADER + "".join(f"        {line}  # noqa\n" for line in lines))
     project.write("probe.py", PROBE)
+    project.configure('uses = ["torchscript", "fx", "quantization"]')
     before = project.succeed(sys.executable, "-c", USES)
 
     done = project.run("repair", "probe.py", "--in", "model.py", "--device=cpu", "--tolerance=0.01")

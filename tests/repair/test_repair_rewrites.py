@@ -81,12 +81,12 @@ def without_static_fixes(text: str) -> str:
     ("case", "written"),
     [
         ("torch_float_mask_pool.py", "pooled.to("),
-        ("torch_mask_fill_literal.py", "is torch.float16 else -1e9"),
+        ("torch_mask_fill_literal.py", "torch.finfo(scores.dtype).min"),
         ("torch_qk_scaled_late.py", "q * self.scale"),
-        ("torch_one_minus_eps_clamp.py", "boxes.float()"),
+        ("torch_one_minus_eps_clamp.py", "torch.promote_types(boxes.dtype, torch.float32)"),
         ("torch_residual_two_outliers.py", "torch.promote_types("),
         ("jax_rope_frequencies.py", "dtype=jnp.float32)"),
-        ("tf_k2_where_zero_first.py", "tf.convert_to_tensor(0.0, hidden.dtype)"),
+        ("tf_k2_where_zero_first.py", "tf.constant(0.0, hidden.dtype)"),
     ],
 )
 def test_a_small_hazard(project, case, written):
@@ -105,7 +105,7 @@ def test_a_small_hazard(project, case, written):
 
 
 @pytest.mark.parametrize(
-    ("text", "written"), [(FLAX_STREAM, "dtype=jnp.float32 if "), (KERAS_STREAM, 'dtype="float32"')]
+    ("text", "written"), [(FLAX_STREAM, "dtype=jnp.float32\n"), (KERAS_STREAM, "variable_dtype")]
 )
 def test_a_class_whose_stream_must_be_float32(project, text, written):
     project.write("model.py", text)

@@ -30,6 +30,7 @@ INCURABLE = {
     "jax_nnx_lora_ignores_dtype.py": "the factors would have to be cast, and the finding is a note",
     "tf_k2_pair_count_narrowed.py": "the count must not be narrowed, and the result must be",
     "tf_k2_traced_float32_signature.py": "no rule reports it",
+    "torch_router_config_dtype.py": "a cast would cancel the author's upcast",
     "torch_gated_mlp_product.py": "no rule reports it",
 }
 

@@ -73,7 +73,10 @@ def _keep_the_carry(rewrite: Rewrite, clash: Clash) -> None:
     carries = [p for p in wide.site.frame.parameters if p.inputs and p.inputs[0] is half.value]
     if len(carries) != 1 or half.value.has(Trait.WEAK):
         raise Unfixable
-    casts.cast(rewrite, wide, JAX, likes.required(likes.tied(carries[0], wide.site)))
+    names = (name for name, value in wide.site.scope.items() if value is carries[0])
+    of_a_number = next((Like(each, may_be_integer=True) for each in names), None)
+    like = likes.required(likes.tied(carries[0], wide.site) or of_a_number)
+    casts.cast(rewrite, wide, JAX, like)
 
 
 def _by_guess(rewrite: Rewrite, clash: Clash) -> None:

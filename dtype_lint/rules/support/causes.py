@@ -103,7 +103,7 @@ def _partners(rewrite: Rewrite, origin: Value, met: dict[Value, Clash]) -> list[
                 raise Unfixable
             others = [each for each in queries.operands(user) if each.dtype is not Dtype.NUMBER]
             if user in met:
-                if user in rewrite.graph.promotion_at and _adds_up(user):
+                if user in rewrite.graph.promotion_at and _adds_up(rewrite.graph, user):
                     raise Unfixable
                 partners += [half.value] if (half := met[user].half) else []
             elif user.op is Op.CAST or (user.op is Op.COMPARE and len(others) == 1):
@@ -121,11 +121,16 @@ def _partners(rewrite: Rewrite, origin: Value, met: dict[Value, Clash]) -> list[
     return partners
 
 
-def _adds_up(meeting: Value) -> bool:
-    """Recognise `total = total + term` in a loop."""
-    name = naming.target_of(meeting.site.statement)
+def _adds_up(graph: Graph, meeting: Value) -> bool:
+    """Recognise `total = total + term` in a loop, and a sum that a scan carries."""
+    site, name = meeting.site, naming.target_of(meeting.site.statement)
     is_own_operand = any(getattr(each, "id", "") == name for each in meeting.nodes)
-    return meeting.op is Op.ADD and is_own_operand and bool(paths.loops(meeting.site))
+    is_a_step = any(each.site is site.frame.caller for each in graph.ops(Op.CONTROL))
+    is_carried = is_a_step and any(
+        casts.is_wide(each) and (each.op is Op.PARAMETER or each.site.frame is not site.frame)
+        for each in meeting.inputs
+    )
+    return meeting.op is Op.ADD and (is_carried or (is_own_operand and bool(paths.loops(site))))
 
 
 def _stays_exact(value: Value, tensors: list[Value]) -> bool:
@@ -236,7 +241,12 @@ def narrow(rewrite: Rewrite, promotion: Clash, clashes: list[Clash]) -> None:
         rewrite.doubts(_NARROWS)
         rewrite.around(wide.node, wide.site, rewrite.builtin("float", wide.site) + "(", ")")
         return
-    if half is None or op.op not in _PLAIN_MEETINGS or queries.becomes_angle(op) or _adds_up(op):
+    if (
+        half is None
+        or op.op not in _PLAIN_MEETINGS
+        or queries.becomes_angle(op)
+        or _adds_up(rewrite.graph, op)
+    ):
         raise Unfixable
     if casts.holds_large_constant(rewrite.graph, wide.value) or ranges.needs_float32(wide.value):
         raise Unfixable

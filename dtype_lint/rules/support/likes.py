@@ -71,7 +71,8 @@ def floating(rewrite: Rewrite, like: Like, value: Value, at: Site) -> Like:
 
 def tied(value: Value, at: Site, avoided: Container[Value] = ()) -> Like | None:
     """Return a variable that surely has the dtype of a value, or two that give it together."""
-    wanted = _unwidened(certainty.roots(value))
+    whole = certainty.roots(value)
+    wanted = _unwidened(whole)
     parts: list[tuple[str, Roots]] = []
     for name, other in _variables(at):
         if other in avoided or (other.has(Trait.WEIGHT) and other.framework.has_policy):
@@ -82,7 +83,9 @@ def tied(value: Value, at: Site, avoided: Container[Value] = ()) -> Like | None:
                 return Like(name, is_dtype=True)
         elif is_tensor(other):
             own = certainty.roots(other)
-            is_same = own == wanted if value.framework.promotes else not own.isdisjoint(wanted)
+            is_same = (
+                own in (wanted, whole) if value.framework.promotes else not own.isdisjoint(wanted)
+            )
             if (is_same or other is value) and certainty.is_array(other, at):
                 return _like(name, other)
             if own < wanted and certainty.is_array(other, at):
@@ -277,11 +280,16 @@ def _guessed(at: Site, avoided: Container[Value]) -> Like | None:
     own = layer.attributes.get("dtype") if layer and layer.cls.framework == JAX else None
     if isinstance(own, DtypeObject) and own.kind is Dtype.HALF:
         return Like("self.dtype", is_dtype=True)
-    named = [
+    halves = [
         (name, value)
         for name, value in _variables(at)
-        if value.dtype is Dtype.HALF and value not in avoided and certainty.is_array(value, at)
+        if value.dtype is Dtype.HALF and value not in avoided
         if heuristics.named_as(name, at.frame.names) is not Named.MASK
+    ]
+    named = [
+        (name, value)
+        for name, value in halves
+        if certainty.is_array(value, at)
         if certainty.is_floating(value, at) or value.has(Trait.LOOKS_FLOATING)
     ]
     if named:
@@ -289,4 +297,4 @@ def _guessed(at: Site, avoided: Container[Value]) -> Like | None:
     has_weights = layer is not None and layer.cls.framework == TORCH and not at.frame.constructing
     if has_weights and layer and any(isinstance(e, Layer) for e in layer.attributes.values()):
         return Like("next(self.parameters())")
-    return None
+    return _like(*halves[0]) if halves else None

@@ -2,7 +2,7 @@
 
 import ast
 
-from dtype_lint.analysis import masks, paths, queries
+from dtype_lint.analysis import certainty, masks, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Operand, Trait, Value, is_tensor
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.analysis.masks import Mask
@@ -29,8 +29,7 @@ def needs_halving(mask: Mask) -> bool:
 
 
 def limit_in_words(mask: Mask) -> str:
-    end = "minimum" if mask.number < 0 else "maximum"
-    return f"{'half of ' * needs_halving(mask)}the {end} of the tensor's dtype"
+    return f"within {'half of ' * needs_halving(mask)}the range of the tensor's dtype"
 
 
 def holder_like(rewrite: Rewrite, mask: Mask) -> Like:
@@ -59,7 +58,8 @@ def holder_like(rewrite: Rewrite, mask: Mask) -> Like:
     if holder.framework == TORCH and (is_too_large or (is_in_place and is_fraction)):
         return like  # An integer tensor would have refused it.
     deciding = _scores(mask, holder)
-    return likes.floating(rewrite, like, deciding.value if deciding else holder, holder.site)
+    is_floating = certainty.is_floating(deciding.value if deciding else holder, holder.site)
+    return like._replace(may_be_integer=not (like.is_dtype or is_floating))
 
 
 def _may_be_widened(mask: Mask) -> bool:

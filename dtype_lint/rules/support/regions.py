@@ -8,7 +8,7 @@ from dtype_lint.analysis import certainty, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Operand, Trait, Value, is_tensor
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Mixing
-from dtype_lint.frameworks.arrays import TORCH, Framework
+from dtype_lint.frameworks.arrays import TF, TORCH, Framework
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import OPERAND_ROLES
 from dtype_lint.model import uses
@@ -92,6 +92,8 @@ def _entering(region: Region, value: Value, is_start: bool = True) -> list[Opera
             continue
         if source.dtype is Dtype.HALF or not framework.promotes:
             found.append(value.operand(index))
+    if value.op is Op.SOFTMAX:  # Its input keeps its rounding, in which a mask swallows the scores.
+        return found
     promotes = framework.promotes and value.api and value.api.mixing is Mixing.PROMOTES
     # Each of two operands that are normalised has a guard of its own.
     if promotes and value.op not in (Op.MATMUL, Op.NORMALIZE):
@@ -164,6 +166,7 @@ def upcast(
     are_alike: bool = False,
 ) -> dict[Value, Like]:
     """Widen half-precision operands, each once, and return where their own dtypes can be read."""
+    halves = halves if framework == TF else BOTH  # Elsewhere one spelling widens both.
     groups: dict[Value, list[Operand]] = {}
     for operand in sorted(operands, key=lambda each: span(each.node)):
         groups.setdefault(operand.value, []).append(operand)
