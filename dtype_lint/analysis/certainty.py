@@ -194,6 +194,8 @@ def _demands_array(user: Value, value: Value) -> bool:
         is_passed_on = user.op is not Op.LINALG and user.op is not Op.FFT
         later = (_demands_array(each, user) for each in _sure_users(user, user.site))
         return _is_own_method(user) or api.name == "float" or (is_passed_on and any(later))
+    if isinstance(user.node, ast.BinOp) and api.op is Op.MATMUL:  # NumPy would do the product.
+        return value.op is not Op.PARAMETER or heuristics.ACTIVATION.fits_parameter(value)
     return api.op is Op.MATMUL or ("." in api.name and api.op not in _TAKE_NUMBERS)
 
 
@@ -265,7 +267,7 @@ def _is_used_as_floating(start: Value, at: Site) -> bool:
             keeps = user.api.returns is Returns.FIRST or (
                 user.api.returns is Returns.SAME and not (is_widened and user.op not in _NEED_AXES)
             )
-            if keeps and user.op is not Op.CONCAT and len(queue) < _NEAR:
+            if keeps and user.op not in (Op.CONCAT, Op.DIVIDE) and len(queue) < _NEAR:
                 queue.append(user)
     return False
 
@@ -305,7 +307,7 @@ def roots(start: Value) -> Roots:
         root, sources = _step(value) if len(queue) < 4 * _NEAR else (value, [])
         if root is not None:
             found.add((root, is_real and not _is_real(root)))
-        is_real |= value.op in _DROP_IMAGINARY and value.framework.promotes
+        is_real |= value.op is Op.ABS or (value.op in _DROP_IMAGINARY and value.framework.promotes)
         queue += [pair for each in sources if (pair := (each, is_real)) not in queue]
     return frozenset(found - {(root, True) for root, is_real in found if not is_real})
 

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from dtype_lint.model.edits import Span, Splice
 
 Position = tuple[int, int]
 _TOP_LEVEL_HEADER = re.compile(r"((async |def |class |if |for |while |with |try|\)).*):")
+_USUAL_WIDTHS = (79, 80, 88, 100, 120)
 
 
 class CannotEdit(Exception):
@@ -82,3 +84,12 @@ def on_one_line(code: str) -> str:
     """Join code whose lines are held together by brackets."""
     code = re.sub(r"(?<=[(\[{])\s*\n\s*|\s*\n\s*(?=[)\]}.])", "", code)
     return re.sub(r"\s*\n\s*", " ", code)
+
+
+@lru_cache(1)
+def own_width(text: str) -> int:
+    """Return the line length that a file keeps to. One line in a hundred may be a stray."""
+    code = sorted(len(line) for line in text.split("\n") if "#" not in line and "://" not in line)
+    kept = code[len(code) - 1 - len(code) // 100] if code else 0
+    usual = next((each for each in _USUAL_WIDTHS if each >= kept), _USUAL_WIDTHS[-1])
+    return max(_USUAL_WIDTHS[0], min(usual, max(code, default=0)))

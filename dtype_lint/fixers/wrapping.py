@@ -19,7 +19,6 @@ from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 from dtype_lint.model.edits import PRAGMA, Splice
 from dtype_lint.source.python import SourceError, parse_text
 
-_USUAL_WIDTHS = (79, 80, 88, 100, 120)
 _WIDEST, _DEEPEST = 320, 24  # That ruff accepts, for a line and for one indentation.
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _HEADERS = (ast.If, ast.While, ast.With, ast.For)
@@ -36,14 +35,6 @@ class Changed(NamedTuple):
 class _Token(NamedTuple):
     gap: str  # The white space before it.
     text: str
-
-
-def own_width(text: str) -> int:
-    """Return the line length that a file keeps to. One line in a hundred may be a stray."""
-    code = sorted(len(line) for line in text.split("\n") if "#" not in line and "://" not in line)
-    kept = code[len(code) - 1 - len(code) // 100] if code else 0
-    usual = next((each for each in _USUAL_WIDTHS if each >= kept), _USUAL_WIDTHS[-1])
-    return max(_USUAL_WIDTHS[0], min(usual, max(code, default=0)))
 
 
 def rewrap(texts: Sequence[Changed], width: int, unit: str) -> list[list[Splice]]:

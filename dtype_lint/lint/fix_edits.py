@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from dtype_lint.fixers import planning, spelling, wrapping
-from dtype_lint.fixers.text import SourceText
+from dtype_lint.fixers.text import SourceText, own_width
 from dtype_lint.lint.fixing import written_lines
 from dtype_lint.model.diagnostics import TextEdit
 from dtype_lint.model.edits import Splice
@@ -44,7 +44,7 @@ def edits_for(
         except Exception:  # A bad fix costs only itself, and `--fix` says what is wrong with it.
             edited.append([])
     changed = [unit.changed for own in edited for unit in own]
-    width = width or wrapping.own_width(source.text)
+    width = width or own_width(source.text)
     breaks = iter(wrapping.rewrap(changed, width, text.indent_unit()))
     return [_as_edits(source, [(unit, next(breaks)) for unit in own]) for own in edited]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dtype_lint.analysis.domain.outlines import walk
 from dtype_lint.fixers import planning, spelling, wrapping
-from dtype_lint.fixers.text import SourceText
+from dtype_lint.fixers.text import SourceText, own_width
 from dtype_lint.lint.failures import explain_failure
 from dtype_lint.model.edits import Edit, Splice
 from dtype_lint.model.findings import Finding
@@ -59,7 +59,7 @@ class FixLoop:
         self._warnings: dict[str, None] = {}
 
     def run(self, source: Source, findings: list[Finding]) -> FixedFile:
-        self._width = self._width or wrapping.own_width(source.text)
+        self._width = self._width or own_width(source.text)
         while True:
             try:
                 return self._settle(source, findings)

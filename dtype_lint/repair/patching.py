@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dtype_lint.fixers import wrapping
 from dtype_lint.fixers.planning import plan
-from dtype_lint.fixers.text import SourceText
+from dtype_lint.fixers.text import SourceText, own_width
 from dtype_lint.lint.line_length import configured_line_length
 from dtype_lint.model.edits import (
     Define,
@@ -85,7 +85,7 @@ class Edited:
             if None in self._origins[start : end - 1]
         ]
         width = configured_line_length(os.path.dirname(self.file.path))
-        width = width or wrapping.own_width(self.file.source.text)
+        width = width or own_width(self.file.source.text)
         changed = wrapping.Changed(text, self.source.parse(), written)
         [breaks] = wrapping.rewrap([changed], width, SourceText(text).indent_unit())
         return self.source.apply(breaks).data

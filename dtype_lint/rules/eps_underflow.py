@@ -46,7 +46,7 @@ from dtype_lint.model.intents import Bound
 from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support import likes, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, related
-from dtype_lint.rules.support.rewrite import Attempt, Rewrite
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP401", "warning", "A small guard rounds away")
 
@@ -166,6 +166,8 @@ def _library_default(graph: Graph, call: Value) -> Iterator[Hazard]:
 
 def _raise_epsilon(rewrite: Rewrite, call: Value, eps: float) -> None:
     """It is a floor for the length, and every other float16 vector is at least that long."""
+    if heuristics.callee_name(call.node) != "normalize":  # It is called through something else.
+        raise Unfixable
     like, site = likes.of(rewrite, call.operand(0), "features", reuses=False), call.site
     if Role.EPSILON in call.roles:
         place = rewrite.editable(call.nodes[call.roles.index(Role.EPSILON)], site)
@@ -191,8 +193,9 @@ def _may_give_zeros(source: Value, is_projected: bool) -> bool:
         unbiased = any(getattr(node, "value", None) is False for _, node in biases)
         passes_zeros = unbiased and not is_projected and _may_get_zeros(source, True)
         return passes_zeros or "padding_idx" in options.keywords
-    if source.op is Op.MATMUL:
-        return not is_projected and _may_get_zeros(source, True)
+    if source.op in (Op.MATMUL, Op.DENSE):
+        has_a_bias = len(queries.operands(source)) > 2 and source.op is Op.DENSE
+        return not (is_projected or has_a_bias) and _may_get_zeros(source, True)
     if source.const is not None:
         return source.const == 0 and source.op is not Op.FILLED
     if heuristics.LAYER_OUTPUT.fits_parameter(source):

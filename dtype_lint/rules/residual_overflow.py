@@ -32,7 +32,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import heuristics, queries
+from dtype_lint.analysis import heuristics, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ENTRY_POINTS, ops
@@ -98,10 +98,15 @@ def _is_pre_norm_residual(add: Value) -> bool:
         is_half = (
             stream.has(Trait.NARROWED) if _is_under_autocast(add) else stream.dtype is Dtype.HALF
         )
-        norms = _norms_of(stream) if is_half else []
+        norms = [each for each in _norms_of(stream) if _is_before(each, add)] if is_half else []
         if norms and _leads_to(norms, {term for term in terms if term is not stream}, add, stream):
             return True
     return False
+
+
+def _is_before(norm: Value, add: Value) -> bool:
+    beside = [each for each in paths.call_stack(norm.site) if each.frame is add.site.frame]
+    return not beside or span(beside[0].statement) <= span(add.site.statement)
 
 
 def _is_under_autocast(add: Value) -> bool:

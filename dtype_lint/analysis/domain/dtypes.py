@@ -83,10 +83,10 @@ def as_dtype(value: Value) -> DtypeObject | None:
     return None
 
 
-def dtype_of(tensor: Value) -> DtypeObject:
-    if tensor.has(Trait.WEIGHT) and tensor.framework.has_policy and tensor.dtype is Dtype.HALF:
-        # During a call, a weight reports the compute dtype in Keras 3 and tf-keras, but float32 in
-        # older releases, and before the call.
+def dtype_of(tensor: Value, in_a_call: bool = False) -> DtypeObject:
+    is_keras_weight = tensor.has(Trait.WEIGHT) and tensor.framework.has_policy
+    if is_keras_weight and tensor.dtype is Dtype.HALF and not in_a_call:
+        # Only during a call does it report the compute dtype.
         return DtypeObject(Dtype.MAYBE_WIDE)
     return DtypeObject(_REPORTED.get(tensor.dtype, tensor.dtype), tensor, False, tensor.halves)
 

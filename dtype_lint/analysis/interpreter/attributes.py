@@ -152,7 +152,7 @@ def _of_tensor(base: Value, node: ast.Attribute, frame: ActiveFrame) -> Value:
     if name == "shape":
         return SHAPE
     if name == "dtype":
-        return dtypes.dtype_of(base)
+        return dtypes.dtype_of(base, in_a_call=not frame.constructing)
     if name == "device":
         return SOME_OBJECT
     if name == "ndim":

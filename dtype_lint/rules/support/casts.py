@@ -2,14 +2,16 @@
 
 import ast
 
-from dtype_lint.analysis import certainty, queries
+from dtype_lint.analysis import certainty, paths, queries
+from dtype_lint.analysis.domain.outlines import walk
 from dtype_lint.analysis.domain.values import Dtype, Operand, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.arrays import JAX, TORCH, Framework
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.intents import CastLike, Like, MakeLike
-from dtype_lint.rules.support.rewrite import Rewrite, Unfixable
+from dtype_lint.rules.support import naming
+from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, span
 
 _HAVE_NEW = ("torch.zeros", "torch.ones", "torch.empty", "torch.full")
 
@@ -47,7 +49,21 @@ def cast(rewrite: Rewrite, operand: Operand, framework: Framework, like: Like) -
     if framework.promotes and not is_number and not certainty.is_array(value, site):
         rewrite.doubts("it may be no tensor")
     place = rewrite.editable(node, site)
+    can_move = like.text not in rewrite.names and not is_number and _may_be_rebound(operand)
+    if can_move and not naming.has_room(operand, f".to({like.text}.dtype)"):
+        name = ast.unparse(node)
+        rewrite.intend(CastLike(span(site.statement), framework, like, variable=name), site)
+        return
     rewrite.intend(CastLike(place, framework, like, "number" if is_number else "tensor"), site)
+
+
+def _may_be_rebound(operand: Operand) -> bool:
+    """Tell whether it is the only reading of the variable that its statement assigns."""
+    _, node, site = operand
+    name = naming.target_of(site.statement)
+    readings = [each for each in walk(site.statement) if getattr(each, "id", None) == name]
+    is_alone = node in readings and len(readings) == 2 and isinstance(site.statement, ast.Assign)
+    return is_alone and naming.has_own_lines(site) and not paths.is_optional(node, site.statement)
 
 
 def retype(rewrite: Rewrite, value: Value, like: Like) -> None:

@@ -71,6 +71,11 @@ def at_origins(rewrite: Rewrite, clashes: list[Clash]) -> None:
     if not all(map(_is_exact, origins)) or any(map(meetings.promotes_somewhere, clashes)):
         raise Unfixable
     _require_range(clashes)
+    earlier = (
+        v for e in clashes for v in queries.upstream_while(e.wide.value, casts.is_wide, _FAR)
+    )
+    if any(e.dtype is Dtype.INT for value in earlier if value.op is Op.JOIN for e in value.inputs):
+        raise Unfixable  # On that path, arithmetic may make the float32 again.
     graph = rewrite.graph
     met = {**graph.promotion_at, **{clash.op: clash for clash in graph.clashes}}
     for origin in {origin.node: origin for origin in origins}.values():
@@ -179,7 +184,7 @@ def _like_for(
     if not is_contained or is_mixed:
         rewrite.doubts(_NARROWS)
     if like and partner:
-        return likes.floating(rewrite, like, partner, at)
+        return likes.floating(like, partner, at)
     return likes.guessed(rewrite, at)
 
 
@@ -274,7 +279,7 @@ def at_returns(rewrite: Rewrite, clashes: list[Clash]) -> None:
         for returned in result.callee.returns:
             if returned.value.dtype is Dtype.WIDE:
                 like = likes.tied(before, returned.site) or likes.guessed(rewrite, returned.site)
-                like = likes.floating(rewrite, like, before, returned.site)
+                like = likes.floating(like, before, returned.site)
                 casts.cast(rewrite, returned, returned.value.framework, like)
         rewrite.doubts("other callers may count on float32")
 

@@ -5,13 +5,14 @@ import re
 from collections.abc import Container, Iterator
 from itertools import combinations
 
-from dtype_lint.analysis import certainty, heuristics, paths
+from dtype_lint.analysis import certainty, heuristics, paths, queries
 from dtype_lint.analysis.certainty import Roots
 from dtype_lint.analysis.domain.frames import Frame, Site
 from dtype_lint.analysis.domain.objects import Instance, Layer
 from dtype_lint.analysis.domain.outlines import walk
 from dtype_lint.analysis.domain.values import Dtype, DtypeObject, Operand, Trait, Value, is_tensor
 from dtype_lint.analysis.heuristics import Named
+from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Returns
 from dtype_lint.frameworks.arrays import JAX, TF, TORCH
 from dtype_lint.frameworks.ops import Op
@@ -41,11 +42,12 @@ def required(like: Like | None) -> Like:
 def of(rewrite: Rewrite, operand: Operand, *names: str, reuses: bool = True) -> Like:
     """Return an operand's dtype, in its own statement. If nothing has it, it gets a name."""
     value, node, site = operand
-    is_keras_weight = value.has(Trait.WEIGHT) and value.framework.has_policy
     while value.node is node and value.op is Op.MOVE and value.nodes and is_plain(value.nodes[0]):
         if not certainty.is_array(value.inputs[0], site):
             break
         value, node = value.inputs[0], value.nodes[0]
+    weights = (each for each in queries.sources(value, {Op.MOVE}) if each.has(Trait.WEIGHT))
+    is_keras_weight = value.framework.has_policy and any(weights)
     if is_plain(node) and not is_keras_weight and certainty.is_array(value, site):
         return _like(rewrite.source(node), value)
     if like := tied(value, site) or of_policy(value, site):
@@ -59,14 +61,10 @@ def _like(text: str, value: Value) -> Like:
     return Like(text, may_be_numpy=value.framework == TF and not certainty.is_native(value))
 
 
-def floating(rewrite: Rewrite, like: Like, value: Value, at: Site) -> Like:
+def floating(like: Like, value: Value, at: Site) -> Like:
     """Allow for a caller who passes integers, where the dtype must be one for fractions."""
-    if like.is_dtype or certainty.is_floating(value, at):
-        return like
-    if value.framework == JAX:
-        return like._replace(may_be_integer=True)
-    rewrite.doubts(f"`{like.text}` may hold integers")
-    return like
+    is_sure = like.is_dtype or certainty.is_floating(value, at)
+    return like if is_sure else like._replace(may_be_integer=True)
 
 
 def tied(value: Value, at: Site, avoided: Container[Value] = ()) -> Like | None:
@@ -87,11 +85,23 @@ def tied(value: Value, at: Site, avoided: Container[Value] = ()) -> Like | None:
                 own in (wanted, whole) if value.framework.promotes else not own.isdisjoint(wanted)
             )
             if (is_same or other is value) and certainty.is_array(other, at):
-                return _like(name, other)
+                may_differ = _may_differ(value, other, at)
+                if value.framework.promotes or not may_differ:
+                    return _like(name, other)._replace(may_be_integer=may_differ)
             if own < wanted and certainty.is_array(other, at):
                 parts.append((name, own))
     pairs = (Like(a, others=(b,)) for (a, x), (b, y) in combinations(parts, 2) if x | y == wanted)
     return next(pairs, None) if value.framework.promotes else None
+
+
+def _may_differ(value: Value, other: Value, at: Site) -> bool:
+    """Arithmetic may have made fractions of integers."""
+    earlier = list(queries.upstream_while(value, lambda each: each is not other, _MOST_NAMES))
+    kinds = {each.op for each in earlier if each is not other}
+    is_kept = Op.DIVIDE not in kinds
+    if value.framework.promotes:
+        is_kept = other in earlier and kinds <= ops.ALIASES | {Op.MOVE}
+    return not (is_kept or certainty.is_floating(other, at))
 
 
 def _unwidened(roots: Roots) -> Roots:
@@ -150,6 +160,8 @@ def of_policy(value: Value, at: Site) -> Like | None:
                 return like
             root = None
         is_input = isinstance(root, Value) and certainty.is_keras_input(root)
+        if is_input and isinstance(root, Value) and _may_differ(value, root, at):
+            continue
         if is_input or root == certainty.WEIGHTS:
             return Like("self.compute_dtype", is_dtype=True)
     return None

@@ -59,7 +59,7 @@ def holder_like(rewrite: Rewrite, mask: Mask) -> Like:
         return like  # An integer tensor would have refused it.
     deciding = _scores(mask, holder)
     is_floating = certainty.is_floating(deciding.value if deciding else holder, holder.site)
-    return like._replace(may_be_integer=not (like.is_dtype or is_floating))
+    return like if like.is_dtype or is_floating else like._replace(may_be_integer=True)
 
 
 def _may_be_widened(mask: Mask) -> bool:

@@ -8,6 +8,7 @@ from dtype_lint.analysis import heuristics, paths
 from dtype_lint.analysis.domain.frames import Site
 from dtype_lint.analysis.domain.outlines import walk
 from dtype_lint.analysis.domain.values import Operand, Value
+from dtype_lint.fixers.text import own_width
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.edits import PRAGMA, Lift
 from dtype_lint.rules.support.rewrite import Rewrite, Unfixable, span
@@ -33,6 +34,12 @@ def has_own_lines(site: Site) -> bool:
     after = lines[(statement.end_lineno or 0) - 1].encode()[statement.end_col_offset :].strip()
     continued = statement.lineno > 1 and lines[statement.lineno - 2].endswith("\\")
     return not (before.strip() or continued) and (not after or after.startswith(b"#"))
+
+
+def has_room(operand: Operand, text: str) -> bool:
+    """Tell whether more text fits on an operand's line."""
+    module = operand.site.frame.module
+    return len(module.lines[span(operand.node).line - 1] + text) <= max(88, own_width(module.text))
 
 
 def target_of(statement: ast.AST) -> str:

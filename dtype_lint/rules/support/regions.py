@@ -28,6 +28,8 @@ _INSIDE = ops.ARITHMETIC | {
 _ON_THE_WAY = ops.ARITHMETIC | {
     Op.SUM, Op.MEAN, Op.SQUARE, Op.SQRT, Op.ABS, Op.LENGTH, Op.VARIANCE, Op.EXP, Op.MOVE,
 }  # fmt: skip
+_UPCAST = ".to(torch.promote_types(.dtype, torch.float32))"
+_SHORT_NAME = 6
 _LARGEST_REGION = 24
 
 
@@ -125,6 +127,8 @@ def widen(
     ]
     _check_sealed(rewrite, region)
     framework = starts[0].framework
+    if not framework.promotes:
+        entering = [each for each in entering if not _follow_partner(rewrite, each, region)]
     named = upcast(rewrite, entering, framework, halves)
     for value in (each for each, is_exit in region.items() if is_exit):
         is_cast = value.op is Op.CAST and value not in starts
@@ -132,6 +136,16 @@ def widen(
             cast_back(rewrite, value, region, named)
     if framework == TORCH and rewrite.is_used(uses.TRACE, starts[0].site):
         rewrite.doubts("a model that is traced in float32 could no longer be cast")
+
+
+def _follow_partner(rewrite: Rewrite, operand: Operand, region: Region) -> bool:
+    """Cast an operand like the widened variable that it meets, if it meets one."""
+    user = next(each for each in region if operand.node in each.nodes)
+    for value, node in zip(user.inputs, user.nodes, strict=False):
+        if region.get(value) is False and isinstance(node, ast.Name) and is_tensor(operand.value):
+            casts.cast(rewrite, operand, user.framework, Like(node.id))
+            return True
+    return False
 
 
 def widen_to_the_end(rewrite: Rewrite, start: Value, halves: Halves) -> None:
@@ -172,8 +186,12 @@ def upcast(
         groups.setdefault(operand.value, []).append(operand)
     if any(casts.is_written_cast(first) for first, *_ in groups.values()):
         raise Unfixable  # It is narrowed on purpose.
-    are_alike = len(operands) > 1 and (are_alike or len(set(map(certainty.roots, groups))) == 1)
-    if are_alike and (shared := rewrite.best_way(partial(_upcast_together, operands=operands))):
+    are_alike |= len(set(map(certainty.roots, groups))) == 1
+    is_short = len(operands) == 1 and naming.has_room(
+        operands[0], _UPCAST + ast.unparse(operands[0].node)
+    )
+    ways = [partial(_upcast_together, operands=operands)] if are_alike and not is_short else []
+    if operands and (shared := rewrite.best_way(*ways)):
         rewrite.take(shared)
         first = _plainest(operands)
         return {first.value: _dtype_of(rewrite, first)}
@@ -206,7 +224,9 @@ def _upcast_together(rewrite: Rewrite, operands: Sequence[Operand]) -> None:
     first = _plainest(operands)
     site, framework = first.site, first.value.framework
     is_repeated = all(isinstance(e.node, ast.Name) and e.value is first.value for e in operands)
-    if is_repeated or not framework.promotes or any(each.site is not site for each in operands):
+    if operands[1:] and is_repeated and len(ast.unparse(first.node)) <= _SHORT_NAME:
+        raise Unfixable  # Its wide copy gets a name.
+    if not framework.promotes or any(each.site is not site for each in operands):
         raise Unfixable
     like = _dtype_of(rewrite, first)
     if rewrite.changes or not naming.has_own_lines(site):
@@ -257,7 +277,7 @@ def cast_back(rewrite: Rewrite, value: Value, region: Region, named: dict[Value,
         and sources
         and not any(certainty.is_floating(e, site) for e in sources)
     ):
-        like = likes.floating(rewrite, like, sources[0], site)
+        like = likes.floating(like, sources[0], site)
     rewrite.intend(CastLike(rewrite.editable(value.node, site), value.framework, like), site)
 
 

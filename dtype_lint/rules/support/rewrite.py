@@ -15,10 +15,11 @@ from dtype_lint.frameworks import PACKAGES, canonical
 from dtype_lint.frameworks.arrays import JAX, KERAS, TF, TORCH
 from dtype_lint.model import uses
 from dtype_lint.model.edits import AddKeyword, Define, Edit, InsertBefore, Replace, Span, Wrap
-from dtype_lint.model.intents import Dialect, Fix, Intent
+from dtype_lint.model.intents import CastLike, Dialect, Fix, Intent, MakeLike
 
 Way = Callable[["Rewrite"], None]
 
+_NEED = {"jax": ("flax", "equinox", "haiku", "optax"), "tensorflow": ("tf_keras", "sonnet")}
 _FOR_THOSE_WHO_SCRIPT = ("is_scripting", "jit.ignore", "jit.unused", "jit.export", "script_method")
 
 
@@ -64,6 +65,10 @@ class Rewrite:
     def intend(self, intent: Intent, site: Site) -> None:
         if intent.framework not in (TORCH, TF, KERAS, JAX):
             raise Unfixable
+        is_a_cast = isinstance(intent, MakeLike | CastLike) and intent.framework != JAX
+        if is_a_cast and intent.like and intent.like.may_be_integer:
+            self.doubts(f"`{intent.like.text}` may hold integers")
+            intent = intent._replace(like=intent.like._replace(may_be_integer=False))
         module = self.graph.module
         has_ops = intent.framework == KERAS and imports.uses_keras_3(
             module.imported_names, module.spells
@@ -174,7 +179,17 @@ class Rewrite:
             known[spelling.package] = spelling.alias
         elif spelling.package and (bound is not None or _is_bound(spelling.alias, site)):
             raise Unfixable
+        elif spelling.package and not _imports_at_top(self.graph.module, spelling.package):
+            self.doubts(f"the file would then need `{spelling.package}` to be installed")
         return known
+
+
+def _imports_at_top(module: Module, package: str) -> bool:
+    """Tell whether the file cannot be imported without a package, or one that brings it along."""
+    root = package.partition(".")[0]
+    tops = (each for each in module.tree.body if isinstance(each, ast.Import | ast.ImportFrom))
+    names = (getattr(top, "module", None) or each.name for top in tops for each in top.names)
+    return any(each.partition(".")[0] in (root, *_NEED.get(root, ())) for each in names)
 
 
 def _is_bound(name: str, site: Site) -> bool:
