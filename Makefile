@@ -28,7 +28,7 @@ test: lint tools bytecode
 quick: bytecode
 	$(IN_TEST_VENV) python -m pytest -q -n auto --maxprocesses 4 $(QUICK_TESTS) $(PYTEST_ARGS)
 
-# It installs nothing, and needs no network: $(PYTHON) must have pytest, libcst, pathspec, psutil
+# It installs nothing, and needs no network: $(PYTHON) must have pytest, our dependencies
 # and the frameworks. The tests of a framework that sees no GPU are skipped, but not all of them may be.
 test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/tests
 test-gpu: export HF_HUB_OFFLINE := 1

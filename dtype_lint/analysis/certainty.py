@@ -92,7 +92,9 @@ def _array_sources(value: Value) -> tuple[list[Value], bool]:
 def _is_made_native(value: Value) -> bool:
     api = value.api
     if value.op is Op.PARAMETER:
-        return _is_annotated(value, "Tensor") or is_keras_input(value)
+        # TensorFlow converts in silence, so a caller may well pass an array for a `tf.Tensor`.
+        is_true = _is_annotated(value, "Tensor") and not value.framework.has_policy
+        return is_true or is_keras_input(value)
     if api is None:
         return value.op is Op.WEIGHT and getattr(value.node, "attr", "") != "bias"
     if api.name == "[]" and (source := value.inputs[0].api) and source.several:

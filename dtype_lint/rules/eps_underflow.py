@@ -15,9 +15,8 @@ weight or a sum of probabilities, is a note.
  def forward(self, router_logits):
      probs = router_logits.softmax(dim=-1)
 -    log_probs = torch.log(probs + self.eps)
-+    log_probs = torch.log(
-+        probs.to(torch.promote_types(probs.dtype, torch.float32)) + self.eps
-+    ).to(probs.dtype)
++    wide_dtype = torch.promote_types(probs.dtype, torch.float32)
++    log_probs = torch.log(probs.to(wide_dtype) + self.eps).to(probs.dtype)
      return -(probs * log_probs).sum(-1)
 ```
 

@@ -14,7 +14,8 @@ Quiet on: built-in norm layers, torch's `norm` and `std`, and values known to be
  def forward(self, x):
 -    power = x.pow(2).mean(-1, keepdim=True)
 -    return self.weight * (x * torch.rsqrt(power + 1e-5))
-+    power = x.to(torch.promote_types(x.dtype, torch.float32)).pow(2).mean(-1, keepdim=True)
++    wide_dtype = torch.promote_types(x.dtype, torch.float32)
++    power = x.to(wide_dtype).pow(2).mean(-1, keepdim=True)
 +    return self.weight * (x * torch.rsqrt(power + 1e-5)).to(x.dtype)
 ```
 

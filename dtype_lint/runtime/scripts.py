@@ -6,9 +6,11 @@ replace its checkpoints.
 
 import ast
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -16,7 +18,7 @@ _IMPORTS = (ast.Import, ast.ImportFrom)
 # Calls that train, write or launch. They are matched against the end of a dotted name.
 _WORK = re.compile(
     r"(?:^|\.)(?:save\w*|\w+_save|dump|write|write_(?:text|bytes)|imwrite|imsave"
-    r"|to_(?:csv|json|parquet|pickle|hdf|excel|sql)|rmtree|unlink|rmdir|mkdir|makedirs|touch"
+    r"|to_(?:csv|json|parquet|pickle|hdf|excel|sql)|rmtree|unlink|rmdir"
     r"|os\.(?:remove|rename|replace|system)|shutil\.(?:move|copy\w*)|subprocess\.(?!check_output)\w+"
     r"|backward|step|fit|apply_gradients|train|(?:train|run)_\w+(?<!split)|main|launch|spawn"
     r"|push_to_hub|upload\w*|init_process_group|SummaryWriter|FileHandler|wandb\.init|exit)$"
@@ -116,7 +118,10 @@ class _Script:
     def needed_for(self, wanted: Iterable[str] | None) -> list[_Statement]:
         possible = self._runnable(lambda each: not each.does_work)
         names = {name for each in possible for name in each.binds} if wanted is None else {*wanted}
-        needed: set[_Statement] = set()
+        # What comes before the first library is imported prepares for it.
+        needed = set(takewhile(_imports_no_library, self.statements)).intersection(possible)
+        if all(map(_imports_no_library, self.statements)):
+            needed.clear()
         while new := [e for e in possible if e not in needed and self._is_needed(e, names)]:
             needed.update(new, *(each.under for each in new))
             names.update(*(each.mentions for each in needed))
@@ -149,6 +154,16 @@ class _Script:
             else:
                 missing |= each.binds - bound
         return list(kept)
+
+
+def _imports_no_library(statement: _Statement) -> bool:
+    names = (
+        getattr(node, "module", None) or alias.name
+        for node in ast.walk(statement.node)
+        if isinstance(node, _IMPORTS)
+        for alias in node.names
+    )
+    return all(each.partition(".")[0] in sys.stdlib_module_names for each in names)
 
 
 def _is_inert(statement: _Statement) -> bool:

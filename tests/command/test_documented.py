@@ -14,6 +14,7 @@ def blocks(page: str, language: str) -> list[str]:
 
 def test_the_readme_shows_the_real_diff(project):
     project.write("model.py", (ROOT / "demo" / "model.py").read_text())
+    project.write("ruff.toml", "line-length = 100")  # As the repository's own.
     shown = blocks("README.md", "diff")[0]
     assert shown in project.run("--diff").stdout
 

@@ -131,3 +131,73 @@ def squared_length(dual_quaternion):
     project.write("model.py", text)
     assert project.findings("--fix") == []
     assert project.read("model.py") != text and widest(project.read("model.py")) <= 79
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_fixed"),
+    [
+        ("exclude = vendor", False),
+        ("extend-exclude = vendor/*.py", False),
+        ("extend-ignore = E501,\n  MXP2", False),
+        ("per-file-ignores = a.py: E1 vendor/model.py: F401, MXP202", False),
+        ("per-file-ignores = a.py: MXP202", True),
+        ("ignore = MXP\nextend-select = MXP202", True),
+        ("ignore = M", True),
+        ("select = E,F,W", True),
+    ],
+)
+def test_what_flake8_mutes_is_reported_and_not_fixed(project, settings, is_fixed):
+    project.write("setup.cfg", f"[flake8]\n{settings}\n")
+    project.write("vendor/model.py", HAZARD)
+    assert project.values("code", "--fix") == ([] if is_fixed else ["MXP202"])
+    assert (project.read("vendor/model.py") != HAZARD) == is_fixed
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_plain"),
+    [
+        ("other.py", "import torch\n", True),
+        ("tests/test_it.py", "import torch\ntorch.jit.script(build())\n", False),
+        ("export.py", "from torch.fx import symbolic_trace as trace\ntrace(build())\n", False),
+        ("pyproject.toml", '[tool.dtype-lint]\nuses = ["torchscript"]\n', False),
+    ],
+)
+def test_a_fix_is_plain_unless_the_project_shows_or_names_a_use(project, name, text, is_plain):
+    project.write("pyproject.toml", "")
+    project.write(name, text)
+    project.write("model.py", LONG)
+    assert project.findings("--fix", "model.py") == []
+    assert ("torch.finfo" in project.read("model.py")) == is_plain
+
+
+def test_an_unknown_use_is_refused(project):
+    project.configure('uses = ["script"]')
+    assert "torchscript" in project.usage_error()
+
+
+def test_a_flax_module_gets_the_field_that_it_lacks(project):
+    source = """\
+import flax.linen as nn
+import jax.numpy as jnp
+
+
+class Mlp(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.width)(x)
+
+
+class Net(nn.Module):
+    dtype: jnp.dtype = jnp.float32
+
+    @nn.compact
+    def __call__(self, x):
+        return Mlp(4)(nn.Dense(4, dtype=self.dtype)(x))
+"""
+    project.write("model.py", source)
+    assert project.values("fix", "--select", "MXP104", "--fix") == ["unsafe"]
+    assert project.findings("--select", "MXP104", "--fix", "--unsafe-fixes") == []
+    fixed = project.read("model.py")
+    assert "Mlp(4, dtype=self.dtype)" in fixed and "Dense(self.width, dtype=self.dtype)" in fixed

@@ -45,3 +45,28 @@ def test_example_is_the_fix_of_a_case_that_is_executed(code, project):
     rewrite = Engine().run(FileJob(path, policy, "fix-unsafe")).rewrite
     written = unwrapped(rewrite.new.decode())
     assert [line for line in shown - removed if unwrapped(line[1:]) not in written] == []
+
+
+EXAMPLES = [
+    pytest.param(path, diff, id=f"{page.stem}-{Path(path).stem}")
+    for page in sorted((ROOT / "fixers").glob("*.md"))
+    for path, diff in re.findall(r"(?s)\]\(\.\./(\S+\.py)\):\s*```diff\n(.*?)```", page.read_text())
+]
+
+
+def test_each_intent_has_an_example_in_each_framework():
+    assert len(EXAMPLES) == 5 * 3
+
+
+@pytest.mark.parametrize(("path", "diff"), EXAMPLES)
+def test_a_fixers_example_is_the_safe_fix_of_a_case_that_is_executed(path, diff, project):
+    [case] = [each for each in HAZARDS if each.path == ROOT / path]
+    assert case.path.name not in INCURABLE
+    file = str(project.write("model.py", case.model))
+    job = FileJob(file, SettingsFinder().for_file(file).policy_for(file), "fix", line_length=100)
+    before, after = lines(case.model, " "), lines(Engine().run(job).rewrite.new.decode(), " ")
+    shown = {
+        sign: {f" {e[1:].strip()}" for e in diff.splitlines() if e[0] == sign} for sign in "-+"
+    }
+    assert after - before == shown["+"] - before != set()
+    assert before - after == shown["-"] - after

@@ -106,6 +106,7 @@ def test_a_named_probe_is_run_whole(project):
         os.environ["KERAS_BACKEND"] = "jax"  # kept
         keras.mixed_precision.set_global_policy("mixed_float16")  # kept
         os.makedirs("runs")
+        keras.Sequential().fit(data)
         keras.utils.get_file("data")
         """,
         """

@@ -2,7 +2,7 @@
 
 import ast
 
-from dtype_lint.analysis import heuristics
+from dtype_lint.analysis import heuristics, paths
 from dtype_lint.analysis.domain import dtypes, lattice
 from dtype_lint.analysis.domain.modules import CONSTRUCTORS
 from dtype_lint.analysis.domain.objects import (
@@ -370,6 +370,8 @@ def note_missing_dtype(node: ast.expr, frame: ActiveFrame, takes_parents: bool =
     if frame.constructing and not isinstance(dtype, DtypeObject):
         dtype, spelt = frame.scope.get("dtype"), "dtype"
     known = isinstance(dtype, DtypeObject) and dtype.kind is Dtype.HALF
+    above = (each.frame.instance for each in paths.call_stack(frame.site))
+    takes_parents |= any(e and e.attributes.get("dtype") is dtypes.MODEL_DTYPE for e in above)
     if (known or takes_parents) and parent and isinstance(node, ast.Call) and frame.is_local:
         missing = MissingDtype(node, frame.site, spelt if known else None)
         frame.state.records.missing_dtypes.append(missing)
