@@ -145,6 +145,7 @@ class Twins(Tracer):
             yield
         except Exception as error:
             self.close(describe(error))
+            error.__traceback__ = None  # Its frames would hold the program's tensors in a cycle.
 
     def _twin(self, tensor: Any) -> _Twin | None:
         storage = tensor.untyped_storage()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from dtype_lint.watch.pytorch import tables
-from dtype_lint.watch.pytorch.tape import Call, Input, version_of
+from dtype_lint.watch.pytorch.tape import Call, Input, is_weight, version_of
 from dtype_lint.watch.replays import CannotReplay, fits_on_host
 
 _PLAIN_CONTAINERS = (list, dict, set, OrderedDict)
@@ -34,7 +34,7 @@ class Snapshot:
         self.is_sharded, self.is_taken = bool(whole), False
 
     def take(self, calls: Iterable[Call], weights: Iterable[Any], *, copies: bool) -> None:
-        tensors = {id(each): each for each in weights}
+        tensors, inputs = {id(each): each for each in weights}, set[Input]()
         for call in calls:
             for module in (
                 call.function.modules() if isinstance(call.function, torch.nn.Module) else ()
@@ -42,8 +42,11 @@ class Snapshot:
                 self._modules[id(module)] = module, own_copy(vars(module))
                 own = (*module.parameters(recurse=False), *module.buffers(recurse=False))
                 tensors |= {id(each): each for each in own}
-            self._inputs.update(each for each in call.inputs if _is_unchanged(each))
-            tensors |= {id(each.tensor): each.tensor for each in call.inputs}
+            inputs.update(call.inputs)
+        self._inputs.update(filter(_is_unchanged, inputs))
+        batch = [e for e in self._inputs if id(e.tensor) not in tensors and not is_weight(e.tensor)]
+        devices = {id(each.tensor): each.device for each in inputs}
+        tensors |= {id(each.tensor): each.tensor for each in inputs}
         values = {key: self._whole.get(key, each).detach() for key, each in tensors.items()}
         changing = {
             key for key, each in tensors.items() if not _is_frozen(each)
@@ -55,9 +58,22 @@ class Snapshot:
             raise CannotReplay(f"a copy of its {size / 1e9:.1f} GB would not be safe in memory")
         for key, value in values.items():
             kept = value.to("cpu", copy=True) if copies and key in changing else value
-            self._tensors[key] = tensors[key], kept, value.device
+            self._tensors[key] = tensors[key], kept, devices.get(key) or value.device
             self._originals[key] = tables.original_of(tensors[key])
+        if copies:
+            self._let_go_of(batch)
         self._whole, self.is_taken = {}, True
+
+    def _let_go_of(self, batch: list[Input]) -> None:
+        """Hold the copies in place of the batch, whose memory on the device the run may need."""
+        entries = {key: self._tensors.pop(key) for key in {id(each.tensor) for each in batch}}
+        for each in batch:
+            real, kept, each.device = entries[id(each.tensor)]
+            each.tensor, each.version = kept, version_of(kept)
+            self._tensors[id(kept)] = kept, kept, each.device
+            self._originals[id(kept)] = self._originals.get(id(real))
+        for key in entries:
+            del self._originals[key]
 
     def attributes(self, module: Any) -> dict[str, Any]:
         return self._modules[id(module)][1] if id(module) in self._modules else vars(module)
@@ -75,8 +91,9 @@ class Snapshot:
 
 
 def _is_unchanged(source: Input) -> bool:
-    is_weight = isinstance(source.tensor, torch.nn.Parameter)
-    return is_weight or version_of(source.tensor) == source.version
+    return (
+        isinstance(source.tensor, torch.nn.Parameter) or version_of(source.tensor) == source.version
+    )
 
 
 def _is_frozen(tensor: Any) -> bool:

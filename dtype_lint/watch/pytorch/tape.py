@@ -68,6 +68,7 @@ class Input:
     tensor: Any
     version: int
     requires_grad: bool
+    device: Any = None  # Where it was, once only a copy on the host is held.
 
 
 def ancestry(last: Iterable[Call]) -> list[Call]:
