@@ -42,10 +42,11 @@ class _Project:
 
     def __init__(self) -> None:
         from dtype_lint.lint.baseline import BaselineFilter
+        from dtype_lint.lint.cache_files import DiskShelf
         from dtype_lint.lint.engine import Engine
         from dtype_lint.lint.settings import SettingsFinder
 
-        self._finder = SettingsFinder()
+        self._finder = SettingsFinder(shelf=DiskShelf())
         self._not_accepted = BaselineFilter(self._finder)
         self._engine = Engine()
 

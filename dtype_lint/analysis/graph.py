@@ -16,7 +16,7 @@ from dtype_lint.frameworks.api import Mixing
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
-from dtype_lint.model.modes import Mode, Setup
+from dtype_lint.model.setups import Scenario
 
 _EXACT = (Dtype.INT, Dtype.BOOL, Dtype.NUMBER)
 
@@ -49,6 +49,7 @@ class Records:
         self.missing_dtypes: list[MissingDtype] = []
         self.keras_layers: list[Layer] = []
         self.mismatches: list[Mismatch] = []
+        self.part_clashes: list[Mismatch] = []  # A layer's input, and its weights of another dtype.
         self.traces: list[Trace] = [[]]
         self.accumulations: list[Value] = []
         self.heads: list[Layer] = []
@@ -56,10 +57,9 @@ class Records:
 
 
 class Graph:
-    def __init__(
-        self, records: Records, definitions: Definitions, setup: Setup, mode: Mode
-    ) -> None:
-        self.setup, self.mode = setup, mode  # torch is analysed for one mode at a time.
+    def __init__(self, records: Records, definitions: Definitions, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.part_clashes: Sequence[Mismatch] = records.part_clashes
         self.mismatches: Sequence[Mismatch] = records.mismatches
         self.heads: Sequence[Layer] = records.heads  # The last layers of Keras models.
         self.traces: Sequence[Trace] = records.traces

@@ -187,6 +187,23 @@ RUN_DTYPE = Guess(
     first="dtype torch weight amp compute load eval model",
 )
 SCHEDULE = Guess("schedules", "a noise schedule", anywhere="cumprod alphas betas", unless="sqrt")
+SIDE_CODE = Guess(
+    "side-code",
+    "a test, an example or a tool, which does not decide how the project runs",
+    anywhere="test tests testing conftest example examples benchmark benchmarks bench doc docs "
+    "demo demos tutorial tutorials notebooks convert conversion export github",
+)
+VENDORED = Guess(
+    "vendored",
+    "a copy of another project",
+    anywhere="vendor vendored party thirdparty external extern submodules",
+)
+FACTORY = Guess(
+    "factories",
+    "a function that builds a model which is chosen at run time",
+    first="instantiate build create",
+    anywhere="registry",
+)
 SWITCH_OFF = Guess("autocasts-off", "one that turns autocast off", first="disable no")
 
 

@@ -13,6 +13,7 @@ _COMMANDS = {
     "repair": "dtype_lint.cli.repair",
     "rule": "dtype_lint.cli.rule",
     "server": "dtype_lint.cli.server",
+    "setups": "dtype_lint.cli.setups",
     "watch": "dtype_lint.cli.watch",
 }
 _INTERRUPTED = 130

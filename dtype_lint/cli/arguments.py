@@ -14,6 +14,7 @@ from dtype_lint.report import FORMATS
 _USAGE = """\
 dtype-lint [OPTIONS] [PATH ...]
        dtype-lint rule [CODE]
+       dtype-lint setups [PATH ...]
        dtype-lint server
        dtype-lint verify TARGET ...
        dtype-lint repair TARGET --in PATH ...
@@ -24,6 +25,7 @@ Checking never imports or runs that code; verify, repair, watch, --verify and --
 
 commands (each has its own --help):
   rule      list the rules, or explain one
+  setups    list where the project chooses a precision, which decides what is checked
   server    show findings and fixes in an editor, as a language server
   verify    run a model in float32 and in half precision, and compare
   repair    search for a patch that makes half precision agree with float32

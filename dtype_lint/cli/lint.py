@@ -9,6 +9,7 @@ from dtype_lint import report
 from dtype_lint.cli import arguments
 from dtype_lint.cli.console import say, write
 from dtype_lint.lint import collector
+from dtype_lint.lint.cache_files import DiskShelf
 from dtype_lint.lint.discovery import find_files
 from dtype_lint.lint.engine import Action
 from dtype_lint.lint.runner import LintRun, Runner
@@ -17,7 +18,7 @@ from dtype_lint.lint.settings import SettingsFinder
 from dtype_lint.model.catalogue import NOT_CHECKED
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.phrases import relative_path
-from dtype_lint.report import summary
+from dtype_lint.report import setups, summary
 from dtype_lint.report.text import location
 
 _MOST_PROJECTS = 3
@@ -33,7 +34,9 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _run(options: Namespace) -> bool:
-    finder = SettingsFinder(arguments.overrides(options))
+    finder = SettingsFinder(
+        arguments.overrides(options), shelf=None if options.no_cache else DiskShelf()
+    )
     contents = _read_standard_input(options) if options.paths == ["-"] else {}
     if contents:
         files = [
@@ -93,12 +96,13 @@ def _run(options: Namespace) -> bool:
 def _inferences(files: list[str], finder: SettingsFinder, has_findings: bool) -> list[str]:
     """A clean run mentions only what it left out."""
     lines: dict[str, None] = {}
-    for path in {os.path.dirname(path): path for path in files}.values():
-        settings = finder.for_file(path)
-        inferred = settings.projects.around(path, settings.policy.names)
-        if has_findings or len(inferred.half_types + inferred.setup.modes) < 4:
-            lines |= dict.fromkeys(summary.of_inference(settings, inferred))
-    return list(lines)[:_MOST_PROJECTS]
+    problems: dict[str, None] = {}
+    for folder in dict.fromkeys(map(os.path.dirname, files)):
+        settings = finder.for_folder(folder)
+        inferred = settings.inference(folder)
+        problems |= dict.fromkeys(setups.problems(inferred))
+        lines |= dict.fromkeys(setups.in_brief(settings.policy.plan, inferred, has_findings))
+    return [*problems, *list(lines)[:_MOST_PROJECTS]]
 
 
 def _action(options: Namespace) -> Action:

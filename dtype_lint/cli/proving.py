@@ -11,6 +11,7 @@ from dtype_lint.lint.engine import Action
 from dtype_lint.lint.journal import on_trial
 from dtype_lint.lint.runner import Filter, LintRun, Runner, has_work
 from dtype_lint.lint.settings import SettingsFinder, parse_modes
+from dtype_lint.model.setups import HALF_TYPES
 
 
 def fix_and_prove(
@@ -58,7 +59,8 @@ def _verify(
     projects = [finder.for_file(path) for path in outcome.rewrites or files]
     projects.append(finder.for_folder(os.getcwd()))
     targets = dict.fromkeys(target for each in projects for target in each.verify_targets)
-    dtypes = {dtype for each in projects[:-1] or projects for dtype in each.policy.target_dtypes}
+    stated_types = (each.policy.plan.stated_types for each in projects[:-1] or projects)
+    dtypes = {dtype for each in stated_types for dtype in each or HALF_TYPES}
     changes = [
         FixedSource(path, rewrite.old, rewrite.new, rewrite.unsafe)
         for path, rewrite in sorted(outcome.rewrites.items())
@@ -67,7 +69,7 @@ def _verify(
     if modes := options.mode and parse_modes(options.mode, "--mode"):
         flags["modes"] = tuple(sorted(modes, reverse=True))
     defaults: dict[str, object] = {"dtypes": tuple(sorted(dtypes, reverse=True))}
-    if stated := {m for each in projects if not each.infers_modes for m in each.policy.setup.modes}:
+    if stated := {m for each in projects for m in each.policy.plan.stated_modes}:
         defaults["project_modes"] = tuple(sorted(stated, reverse=True))
     if options.target_dtype:
         flags["dtypes"] = defaults["dtypes"]

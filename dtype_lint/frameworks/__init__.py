@@ -44,7 +44,7 @@ _ALL_PACKAGES = {name: value for each in LIBRARIES for name, value in each.packa
 # The framework that code is written in when it imports one of these.
 PACKAGES = {name: framework for name, framework in _ALL_PACKAGES.items() if framework}
 # These are never looked for in the project.
-KNOWN_MODULES = frozenset({*_ALL_PACKAGES, "copy", "math", "functools", "typing"})
+KNOWN_MODULES = frozenset({*_ALL_PACKAGES, "collections", "copy", "math", "functools", "typing"})
 NICKNAMES = frozenset(name for each in LIBRARIES for name in each.nicknames)
 KERAS_VERSIONS = {name: n for each in LIBRARIES for name, n in each.keras_versions.items()}
 OTHER_BASES = tuple(prefix for each in LIBRARIES for prefix in each.other_bases)

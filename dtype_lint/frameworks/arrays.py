@@ -23,6 +23,11 @@ class Framework(str):
         self.promotes, self.has_policy = promotes, has_policy
         return self
 
+    @property
+    def family(self) -> str:
+        """Return which set-ups can run it."""
+        return "keras" if self.has_policy else "jax" if self == "jax" else "torch"
+
 
 NO_FRAMEWORK = Framework("")
 TORCH = Framework("torch", "torch", "forward", promotes=True)

@@ -35,6 +35,8 @@ class Builtin(Enum):
     MODEL_DTYPE = auto()
     SOME_DTYPE = auto()
     POLICY = auto()
+    AUTOCAST = auto()
+    SET_DEFAULT_DTYPE = auto()
     SHAPE = auto()
     OBJECT = auto()
     TREE_MAP = auto()

@@ -369,6 +369,10 @@ LIBRARY = Library(
         Builtin.PROMOTE_TYPES: "torch.promote_types",
         Builtin.MODEL_DTYPE: "torch.get_autocast_dtype torch.get_autocast_gpu_dtype",
         Builtin.SOME_DTYPE: "torch.get_default_dtype",
+        Builtin.SET_DEFAULT_DTYPE: "torch.set_default_dtype torch.set_default_tensor_type",
+        Builtin.AUTOCAST: "torch.autocast torch.amp.autocast torch.amp.autocast_mode.autocast "
+        "torch.cuda.amp.autocast torch.cuda.amp.autocast_mode.autocast torch.cpu.amp.autocast "
+        "torch.xpu.amp.autocast torch.npu.amp.autocast",
         Builtin.OBJECT: "torch.device torch.is_tensor torch.is_floating_point",
     },
     training_functions={
@@ -386,9 +390,17 @@ LIBRARY = Library(
         Act.UNSCALE: "unscale_",
         Act.READ_SCALE: "get_scale",
         Act.STEP: "step",
-        Act.PREPARE: "prepare",
         Act.UPDATE_SCALE: "update",
     },
-    layer_bases=("torch.nn.",),
+    layer_bases=(
+        "torch.nn.",
+        "transformers.PreTrainedModel",
+        "transformers.modeling_utils.PreTrainedModel",
+        "diffusers.ModelMixin",
+        "diffusers.models.modeling_utils.ModelMixin",
+        "lightning.LightningModule",
+        "lightning.pytorch.LightningModule",
+        "pytorch_lightning.LightningModule",
+    ),
     synonyms={"torch.nn.parameter": "torch.nn"},
 )

@@ -24,7 +24,6 @@ class Act(Enum):
     APPLY_GRADIENTS = auto()
     UPDATE_SCALE = auto()
     FIT = auto()
-    PREPARE = auto()  # For a trainer, which then expects to run the backward pass.
 
     # The analysis makes these.
     SCALER_STEP = auto()
@@ -34,3 +33,18 @@ class Act(Enum):
     CAST_MODEL = auto()
     ATTACH_LAYER = auto()
     MOVE_NEW_LAYER = auto()
+    MAKE_TRAINER = auto()
+    PREPARE = auto()  # For a trainer, which then expects to run the backward pass.
+    HAND_TO_TRAINER = auto()  # It runs the whole loop.
+    TRAINERS_BACKWARD = auto()
+    TRAINERS_CLIP = auto()
+
+    # And these, only while it looks for set-ups.
+    MAKE_AUTOCAST = auto()
+    BUILD_MODEL = auto()
+    LOAD_MODEL = auto()
+    RUN_MODEL = auto()
+    CAST_PART = auto()
+    CAST_TREE = auto()
+    SET_DEFAULT_DTYPE = auto()
+    REGISTER_MODEL = auto()

@@ -49,7 +49,13 @@ def find_files(
     return _without_aliases(found)
 
 
-def files_by_folder(top: str, settings_of: Callable[[str], Settings]) -> Iterator[list[str]]:
+def _is_source(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def files_by_folder(
+    top: str, settings_of: Callable[[str], Settings], is_wanted: Callable[[str], bool] = _is_source
+) -> Iterator[list[str]]:
     """Yield the files to check in each folder, the shallowest first, in an order that is fixed."""
     lifted = [each for each in settings_of(top).excludes if each.empties(top)]
     pending = [(top, Ignores.above(top), False)]
@@ -69,7 +75,7 @@ def files_by_folder(top: str, settings_of: Callable[[str], Settings]) -> Iterato
         files = []
         for name, entry in sorted(entries.items()):
             is_folder = entry.is_dir(follow_symlinks=False)
-            if name in _SKIPPED_FOLDERS or not (is_folder or name.lower().endswith(_SUFFIXES)):
+            if name in _SKIPPED_FOLDERS or not (is_folder or is_wanted(name)):
                 continue
             if any(each.verdict(entry.path, is_folder) for each in excludes):
                 continue

@@ -197,7 +197,7 @@ class Engine:
         if not suppressions.directives:
             return [], None
         # A comment is needed as long as any selection of rules would report its line.
-        findings = self._analyse(source, Policy((*RULES,), (*RULES,), names=job.policy.names), tree)
+        findings = self._analyse(source, job.policy._replace(codes=(*RULES,)).widest(), tree)
         unused = list(find_unused(suppressions, findings))
         before = describe(source, [each.as_finding(source.path) for each in unused])
         if job.with_edits:

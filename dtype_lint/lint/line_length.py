@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from dtype_lint.lint import flake8_settings
-from dtype_lint.lint.settings import parse_toml
 from dtype_lint.source.python import SourceError, read_bytes
+from dtype_lint.source.toml import parse_toml
 
 _FORMATTERS_DEFAULT, _FLAKE8_DEFAULT = 88, 79
 

@@ -2,22 +2,23 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from dtype_lint.lint import flake8_settings
 from dtype_lint.lint.flake8_settings import Flake8
-from dtype_lint.lint.inference import Projects
+from dtype_lint.lint.inference import Inference, Projects, Shelf
 from dtype_lint.lint.patterns import Patterns, user_patterns
 from dtype_lint.lint.selection import Selection, expand, parse_selectors, resolve, split_words
 from dtype_lint.lint.verify_targets import ConfiguredTarget, read_targets
 from dtype_lint.model.errors import UsageError, suggestion
-from dtype_lint.model.modes import MODES, Setup
+from dtype_lint.model.modes import MODES
 from dtype_lint.model.names import Names
+from dtype_lint.model.setups import HALF_TYPES, Plan
 from dtype_lint.model.uses import USES
+from dtype_lint.setups.gathering import is_read
+from dtype_lint.source.toml import parse_toml
 
-HALF_DTYPES = ("bfloat16", "float16")
 _KEYS = (
     "select",
     "extend-select",
@@ -43,17 +44,15 @@ class Policy(NamedTuple):
 
     codes: tuple[str, ...]
     named_codes: tuple[str, ...]  # Only these show findings of level "note".
-    target_dtypes: tuple[str, ...] = HALF_DTYPES
+    plan: Plan = Plan()
     safe_fixes: tuple[str, ...] = ()
     unsafe_fixes: tuple[str, ...] = ()
     unfixable: tuple[str, ...] = ()
     names: Names = ()
-    setup: Setup = Setup()
     muted: tuple[str, ...] = ()  # The codes that flake8's settings mute, which get no fix.
 
     def widest(self) -> "Policy":
-        setup = self.setup._replace(modes=MODES)
-        return self._replace(named_codes=self.codes, target_dtypes=HALF_DTYPES, setup=setup)
+        return self._replace(named_codes=self.codes, plan=self.plan.widest())
 
 
 class Overrides(NamedTuple):
@@ -72,8 +71,6 @@ class Settings(NamedTuple):
 
     root: str  # The folder of the pyproject.toml, or the working directory if there is none.
     policy: Policy  # Before inference.
-    infers_modes: bool
-    infers_dtypes: bool
     projects: Projects
     flake8: Flake8 | None
     per_file_ignores: tuple[tuple[Patterns, frozenset[str]], ...]
@@ -87,15 +84,16 @@ class Settings(NamedTuple):
         for patterns, ignored in self.per_file_ignores:
             if patterns.covers(path):
                 codes = tuple(code for code in codes if code not in ignored)
-        policy, inferred = self.policy, self.projects.around(path, self.policy.names)
-        uses = tuple(sorted({*policy.setup.uses, *inferred.uses}))
-        modes = inferred.setup.modes if self.infers_modes else policy.setup.modes
-        return policy._replace(
+        stated, shown = self.policy.plan, self.inference(os.path.dirname(path)).plan(path)
+        uses = tuple(sorted({*stated.uses, *shown.uses}))
+        return self.policy._replace(
             codes=codes,
-            target_dtypes=inferred.half_types if self.infers_dtypes else policy.target_dtypes,
-            setup=Setup(modes, inferred.setup.shown, uses),
+            plan=stated._replace(checks=shown.checks, shown=shown.shown, uses=uses),
             muted=self.flake8.muted(path) if self.flake8 else (),
         )
+
+    def inference(self, folder: str) -> Inference:
+        return self.projects.around(folder, self.policy.names, self.root)
 
     def located_targets(self) -> list[str]:
         """Return the verify targets, with their files as seen from the working directory."""
@@ -109,10 +107,13 @@ class SettingsFinder:
     """Finds the nearest pyproject.toml that has our table. Raises `UsageError` for a bad one."""
 
     def __init__(
-        self, overrides: Overrides | None = None, on_read: Callable[[str], None] | None = None
+        self,
+        overrides: Overrides | None = None,
+        on_read: Callable[[str], None] | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
         self.overrides = overrides or Overrides()
-        self._projects = Projects(self._files_under, on_read)
+        self._projects = Projects(self._files_under, on_read, shelf)
         self._default = _build(os.getcwd(), _Table({}, ""), self.overrides, self._projects)
         self._by_folder: dict[str, Settings] = {}
         self._flake8: dict[str, Flake8 | None] = {}
@@ -120,7 +121,7 @@ class SettingsFinder:
     def _files_under(self, root: str) -> Iterator[list[str]]:
         from dtype_lint.lint.discovery import files_by_folder
 
-        return files_by_folder(root, self._readable_settings)
+        return files_by_folder(root, self._readable_settings, is_read)
 
     def _readable_settings(self, folder: str) -> Settings:
         """Another folder's bad settings are reported when that is checked."""
@@ -164,7 +165,7 @@ class SettingsFinder:
 
 
 def parse_dtypes(values: Iterable[str], where: str) -> tuple[str, ...]:
-    return _parse_choice(values, HALF_DTYPES, "dtype", where)
+    return _parse_choice(values, HALF_TYPES, "dtype", where)
 
 
 def parse_modes(values: Iterable[str], where: str) -> tuple[str, ...]:
@@ -233,18 +234,6 @@ class _Table:
         return tuple(sorted(expand(self.selectors(key))))
 
 
-def parse_toml(data: bytes) -> dict[str, Any]:
-    """Raises `ValueError`."""
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
 def _read_table(file: str) -> _Table | None:
     if not os.path.isfile(file):
         return None
@@ -286,10 +275,8 @@ def _build(root: str, table: _Table, overrides: Overrides, projects: Projects) -
     return Settings(
         root=root,
         policy=policy._replace(
-            target_dtypes=dtypes or HALF_DTYPES, setup=Setup(modes or MODES, (), _uses(table))
+            plan=Plan(uses=_uses(table), stated_modes=modes or (), stated_types=dtypes or ())
         ),
-        infers_modes=not modes,
-        infers_dtypes=not dtypes,
         projects=projects,
         flake8=None,
         per_file_ignores=tuple(

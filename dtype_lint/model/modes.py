@@ -1,7 +1,6 @@
-"""How a project runs in half precision."""
+"""The two modes that a user can name. `setups` has the finer ways of running."""
 
 from enum import Enum
-from typing import NamedTuple
 
 
 class Mode(str, Enum):
@@ -10,12 +9,3 @@ class Mode(str, Enum):
 
 
 MODES = ("autocast", "cast")
-MASTER_COPY = "master-copy"  # A trainer keeps float32 weights beside the half ones.
-
-
-class Setup(NamedTuple):
-    """What to check for, and what the project's source shows: modes, half types, `MASTER_COPY`."""
-
-    modes: tuple[str, ...] = MODES
-    shown: tuple[str, ...] = ()
-    uses: tuple[str, ...] = ()  # See `uses`.

@@ -226,4 +226,4 @@ class Program:
 
 @cache
 def uses_at(path: str) -> tuple[str, ...]:
-    return SettingsFinder().for_file(path).policy_for(path).setup.uses
+    return SettingsFinder().for_file(path).policy_for(path).plan.uses

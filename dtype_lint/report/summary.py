@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from dtype_lint.lint.engine import Action, NewContent
-from dtype_lint.lint.inference import Inference
-from dtype_lint.lint.settings import Settings
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.phrases import plural, relative_path
 from dtype_lint.report.text import generated_hint
@@ -56,20 +54,3 @@ def of_findings(
     if fixes["unsafe"] and action != "fix-unsafe":
         line += f" {fixes['unsafe']} can be fixed with --fix --unsafe-fixes."
     yield line
-
-
-def of_inference(settings: Settings, inferred: Inference) -> Iterator[str]:
-    """Say what a project was checked for, where that was left to its source."""
-    modes = inferred.setup.modes if settings.infers_modes else settings.policy.setup.modes
-    types = inferred.half_types if settings.infers_dtypes else settings.policy.target_dtypes
-    decided = [*modes] * settings.infers_modes * (len(modes) == 1)
-    decided += [*types] * settings.infers_dtypes * (len(types) == 1)
-    checked = f"Checked for {' and '.join(modes[::-1])}, in {' and '.join(types[::-1])}"
-    if decided:
-        path, line = inferred.seen[decided[0]]
-        reason = f"as inferred from {relative_path(path)}:{line}"
-    elif settings.infers_modes or settings.infers_dtypes:
-        reason = "as the source does not narrow it down"
-    else:
-        return
-    yield f"{checked}, {reason}. Override with --mode and --target-dtype."

@@ -181,7 +181,7 @@ def _wrong_finfo(graph: Graph, mask: Mask) -> Iterator[Hazard]:
         entry.framework != TORCH
         or entry.op not in (Op.FILL, Op.SELECT)
         or entry.site.autocast is False
-        or Mode.AUTOCAST not in graph.setup.modes
+        or Mode.AUTOCAST not in graph.scenario.modes
     ):
         return
     if asked is None or asked.of is None:

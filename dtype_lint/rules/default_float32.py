@@ -28,7 +28,7 @@ from collections.abc import Iterator
 
 from dtype_lint.analysis.domain.values import Trait
 from dtype_lint.analysis.graph import Graph
-from dtype_lint.rules.support import clashes, late_layers
+from dtype_lint.rules.support import clashes, late_layers, part_clashes
 from dtype_lint.rules.support.hazard import Hazard, Rule
 
 RULE = Rule("MXP102", "error", "A float32 by default meets half precision")
@@ -41,3 +41,4 @@ def check(graph: Graph) -> Iterator[Hazard]:
         "{} is float32 by default",
     )
     yield from late_layers.report(graph)
+    yield from part_clashes.of_float32(graph)

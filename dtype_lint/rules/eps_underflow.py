@@ -42,7 +42,6 @@ from dtype_lint.frameworks.roles import Role
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, Halves
 from dtype_lint.model.intents import Bound
-from dtype_lint.model.modes import Mode
 from dtype_lint.rules.support import likes, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, related
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
@@ -231,7 +230,7 @@ def _log_of_uniform(graph: Graph, log: Value) -> Iterator[Hazard]:
     # A weight is drawn in the default dtype, which is half while a half-precision model is built.
     initial = log.site.frame.constructing and not any(o.has(Trait.ASKED_FOR) for o in draw.origins)
     initial |= _is_shaped_like_a_weight(draw)
-    initial &= graph.mode is Mode.CAST
+    initial &= graph.scenario.precision.half_weights
     if from_zero and (initial or draw.dtype is Dtype.HALF):
         message = (
             "Drawn in half precision, this is sometimes exactly 0 and its logarithm is -inf; "

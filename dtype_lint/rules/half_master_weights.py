@@ -4,7 +4,8 @@
 
 `GradScaler` raises on float16 gradients. Adam's squared gradients and its default `eps` are both
 zero in float16, so the first step divides by zero. bfloat16 has three digits, so a step of 1e-5
-leaves most weights as they were.
+leaves most weights as they were. Lightning's `-true`, and a half-precision model that is given to
+Trainer or TRL, have the same fault.
 
 Quiet on: frozen weights, adapters that are added or widened after the cast, and optimizers and
 trainers that keep their own float32 copy. bfloat16 with a large or unknown rate is a note.
@@ -35,22 +36,27 @@ from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import BOTH, FLOAT16, Half, Halves
-from dtype_lint.model.modes import MASTER_COPY, Mode
-from dtype_lint.rules.support import model_casts, traces
+from dtype_lint.model.modes import Mode
+from dtype_lint.model.setups import MASTER_COPY
+from dtype_lint.rules.support import model_casts, traces, trainer_steps
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP503", "warning", "An optimizer updates half-precision weights")
 
 _SMALLEST_FLOAT16 = 6e-8
-_SMALL_RATE = 1e-4  # bfloat16's spacing at a typical weight of 0.02 is 1.2e-4.
 _CURE = "keep the weights that train in float32, and compute under autocast"
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
-    if MASTER_COPY in graph.setup.shown:
+    if MASTER_COPY in graph.scenario.shown:
         return
+    made = (each.subject for each in graph.events(Act.MAKE_OPTIMIZER))
+    rates = [rate for each in made if isinstance(each, Optimizer) and (rate := _rate(each))]
     for trace in graph.traces:
+        if trainer_steps.keeps_master_copy(trace):
+            continue
+        yield from trainer_steps.half_weights(graph, trace, rates)
         for _, event, after in traces.each(trace, Act.MAKE_OPTIMIZER, Act.GIVE_WEIGHTS):
             given = event.arguments.keyword("params") or event.arguments.get(0)
             if weights := given and (model_casts.cast_behind(given) or _cast_later(event, after)):
@@ -82,10 +88,7 @@ def _trained(graph: Graph, trace: Trace, event: Event, weights: Value) -> Iterat
     optimizer = event.arguments.keyword("tx") or event.subject
     if not isinstance(optimizer, Optimizer) or _is_widened_later(trace, event):
         return
-    options = optimizer.options
-    eps = options.keyword("eps")
-    rate = options.keyword("lr") or options.keyword("learning_rate")
-    rate = rate or options.get(int(optimizer.name.startswith("torch.")))
+    eps = optimizer.options.keyword("eps")
     divides = not optimizer.name.lower().endswith("sgd")
     level: Level | None = None
     halves: Halves = FLOAT16
@@ -98,7 +101,7 @@ def _trained(graph: Graph, trace: Trace, event: Event, weights: Value) -> Iterat
     ):
         problem = "This optimizer's `eps` and squared gradients are 0 in float16, so it gives NaN"
     else:
-        is_small = rate is not None and 0 < (rate.const or 0) <= _SMALL_RATE
+        is_small = 0 < _rate(optimizer) <= trainer_steps.SMALL_RATE
         problem = "Small steps round away on half-precision weights, so most of them never move"
         level, halves = None if is_small else "note", BOTH
     has_autocast = weights.site.is_local and traces.of_kind(trace, Act.ENTER_AUTOCAST)
@@ -118,6 +121,14 @@ def _trained(graph: Graph, trace: Trace, event: Event, weights: Value) -> Iterat
         level,
         mode=Mode.CAST,
     )
+
+
+def _rate(optimizer: Optimizer) -> float:
+    """Return the learning rate, or 0 if it is not written out."""
+    options = optimizer.options
+    rate = options.keyword("lr") or options.keyword("learning_rate")
+    rate = rate or options.get(int(optimizer.name.startswith("torch.")))
+    return (rate and rate.const) or 0
 
 
 def _is_widened_later(trace: Trace, event: Event) -> bool:

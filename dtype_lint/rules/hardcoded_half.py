@@ -40,7 +40,7 @@ from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.halves import BFLOAT16, BOTH, FLOAT16, Halves
 from dtype_lint.model.intents import Like, MakeLike
-from dtype_lint.rules.support import likes
+from dtype_lint.rules.support import likes, part_clashes
 from dtype_lint.rules.support.hazard import Hazard, Rule, half_names, related
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
@@ -51,6 +51,7 @@ _CARRYING = ops.ALIASES | ops.ARITHMETIC | {Op.MOVE, Op.CONCAT, Op.ELEMENTWISE, 
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
+    yield from part_clashes.of_other_half(graph)
     for made in graph.half_ops(Op.CAST, Op.FILLED, Op.CONVERT, Op.RANDOM, Op.INDICATOR):
         site = made.site
         if made.halves == BOTH or site.halves != BOTH or not site.frame.is_in_layer():

@@ -45,7 +45,7 @@ from dtype_lint.model.edits import InsertAfter, InsertBefore
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import FLOAT16, Half
 from dtype_lint.model.modes import Mode
-from dtype_lint.rules.support import naming, traces
+from dtype_lint.rules.support import naming, traces, trainer_steps
 from dtype_lint.rules.support.hazard import Hazard, Rule, place
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, span
 
@@ -60,7 +60,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
         if not traces.of_kind(trace, *_SCALING):
             yield from _backward_passes(graph, trace)
             yield from _gradients(graph, trace)
-            yield from _past_accelerate(graph, trace)
+            yield from _past_a_trainer(graph, trace)
 
 
 def _is_scaled_by_hand(loss: ast.AST | None) -> bool:
@@ -88,18 +88,20 @@ def _backward_passes(graph: Graph, trace: Trace) -> Iterator[Hazard]:
         )
 
 
-def _past_accelerate(graph: Graph, trace: Trace) -> Iterator[Hazard]:
-    prepared = next(graph.events(Act.PREPARE), None)
+def _past_a_trainer(graph: Graph, trace: Trace) -> Iterator[Hazard]:
+    prepared = next(filter(trainer_steps.may_scale, graph.events(Act.PREPARE)), None)
     for _, backward, after in traces.each(trace, Act.BACKWARD) if prepared else ():
         steps = traces.of_kind(after, Act.STEP)
-        if prepared and steps and not graph.module.spells("accelerator.backward"):
+        is_left_to_it = graph.module.spells("accelerator.backward", "fabric.backward")
+        if prepared and steps and not (is_left_to_it or any(graph.events(Act.TRAINERS_BACKWARD))):
+            library = "Fabric" if trainer_steps.is_fabric(prepared) else "accelerate"
             message = (
-                "accelerate scales the loss only in `accelerator.backward(loss)`, so under fp16 "
-                "the step after this raises"
+                f"{library} scales the loss only in its own `backward(loss)`, so under float16 "
+                "this step raises"
             )
             hand_over = partial(_hand_over, backward=backward, prepared=prepared)
-            fix = Attempt(graph, "Let accelerate run it", hand_over)
-            ends = (traces.here(prepared, "accelerate takes over here"),)
+            fix = Attempt(graph, f"Let {library} run it", hand_over)
+            ends = (traces.here(prepared, f"{library} takes over here"),)
             yield Hazard(None, message, ends, fix, only=FLOAT16, at=backward.node)
 
 
@@ -163,7 +165,7 @@ def _scaler_options(rewrite: Rewrite, autocast: ast.expr, loop: ast.AST, float16
 
 
 def _gradients(graph: Graph, trace: Trace) -> Iterator[Hazard]:
-    shown = graph.setup.shown
+    shown = graph.scenario.shown
     is_shown = Mode.AUTOCAST in shown and Half.FLOAT16 in shown and Half.BFLOAT16 not in shown
     is_wrapped = any(graph.events(Act.MAKE_SCALING_OPTIMIZER))
     for _, gradient, after in traces.each(trace, Act.GRADIENT):

@@ -114,4 +114,4 @@ def _is_tested_later(graph: Graph, mask: Mask) -> bool:
             return True
     frames = (each.frame for each in paths.call_stack(mask.entry.site))
     definitions = (e.instance.cls.definition if e.instance else e.node for e in frames)
-    return any(uses.INSPECTED + getattr(e, "name", "") in graph.setup.uses for e in definitions)
+    return any(uses.INSPECTED + getattr(e, "name", "") in graph.scenario.uses for e in definitions)

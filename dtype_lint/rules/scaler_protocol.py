@@ -8,8 +8,10 @@ scaler that is never updated raises at its second step, as does one that unscale
 is made anew for each batch never finds its scale. In Keras 2, `get_scaled_loss` and
 `get_unscaled_gradients` must come as a pair.
 
-Quiet on: unscaling in a helper, code that reads the scale, a disabled scaler, and trainers that run
-the backward pass for you.
+accelerate, Fabric and Lightning scale the loss for you. Their gradients stay scaled until their own
+clip or their step, and in Lightning's `on_after_backward`.
+
+Quiet on: unscaling in a helper, code that reads the scale, and a disabled scaler.
 
 ## Example
 
@@ -38,7 +40,7 @@ from dtype_lint.frameworks.training import Act
 from dtype_lint.model.edits import InsertAfter, InsertBefore
 from dtype_lint.model.findings import Level, Related
 from dtype_lint.model.modes import Mode
-from dtype_lint.rules.support import traces
+from dtype_lint.rules.support import traces, trainer_steps
 from dtype_lint.rules.support.hazard import Hazard, Rule
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, Way, span
 
@@ -52,6 +54,8 @@ def check(graph: Graph) -> Iterator[Hazard]:
     for trace in graph.traces:
         for find in (_early_clips, _plain_steps, _scaler_steps, _unscales, _new_scalers, _pairs):
             yield from find(graph, trace)
+        yield from trainer_steps.early_clips(graph, trace)
+        yield from trainer_steps.repeated_clips(graph, trace)
 
 
 def _hazard(

@@ -66,7 +66,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             ),
             only=clashes.halves_of(clash),
             at=clash.wide.node,
-            at_most=clashes.level_of(clash),
+            evidence=clashes.evidence_of(clash, graph),
             guesses=guesses_behind(clash.half.value),
         )
     yield from clashes.report(

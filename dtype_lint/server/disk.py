@@ -4,6 +4,7 @@ import os
 import stat
 import time
 
+from dtype_lint.setups.store import State
 from dtype_lint.source.python import Source
 from dtype_lint.source.workspace import Workspace
 
@@ -51,6 +52,19 @@ class ProjectStamps:
             return False
         self._looked = time.monotonic()
         return any(_stamp(path, with_entries=True) != old for path, old in self._stamps.items())
+
+
+class MemoryShelf:
+    """Keeps what is learnt of each project, so that a save costs only the files that it changed."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, State] = {}
+
+    def load(self, root: str, near: str) -> State:
+        return self._states.get(root, {})
+
+    def save(self, root: str, near: str, state: State) -> None:
+        self._states[root] = state
 
 
 def _stamp(path: str, with_entries: bool = False) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from dtype_lint.lint.settings import Overrides, Policy, Settings, SettingsFinder
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.errors import UsageError
 from dtype_lint.model.findings import Finding
-from dtype_lint.server.disk import ProjectStamps, WatchedWorkspace
+from dtype_lint.server.disk import MemoryShelf, ProjectStamps, WatchedWorkspace
 from dtype_lint.server.documents import Document, Parsed, Result
 from dtype_lint.source.python import Source, SourceError
 
@@ -33,6 +33,7 @@ class Session:
         self._edited: dict[Document, None] = {}  # Their text has not been parsed yet.
         self._unpublished: dict[Document, None] = {}  # The last goes first.
         self._settings: dict[Document, Settings] = {}  # The latest that could be read.
+        self._shelf = MemoryShelf()
         self.reload()
 
     def reload(self) -> None:
@@ -46,7 +47,7 @@ class Session:
 
     def _read_settings(self) -> None:
         self._project = ProjectStamps()
-        self._finder = SettingsFinder(on_read=self._project.watch)
+        self._finder = SettingsFinder(on_read=self._project.watch, shelf=self._shelf)
         self._baselines = BaselineFilter(self._finder)
 
     def saved(self) -> None:

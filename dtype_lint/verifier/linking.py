@@ -7,7 +7,7 @@ from dtype_lint.lint.engine import Engine
 from dtype_lint.lint.settings import Policy
 from dtype_lint.model.catalogue import NOT_CHECKED, RULES
 from dtype_lint.model.findings import Finding
-from dtype_lint.model.modes import Setup
+from dtype_lint.model.setups import Plan
 from dtype_lint.model.verdicts import LinkedFinding, Result, SourceLine
 from dtype_lint.source.loading import load_source
 
@@ -27,7 +27,8 @@ class Linker:
     def findings(self, path: str, dtype: str) -> list[Finding]:
         if (path, dtype) not in self._findings:
             try:
-                policy = Policy(_CODES, _CODES, (dtype,), setup=Setup(uses=self._uses_at(path)))
+                plan = Plan(uses=self._uses_at(path), stated_types=(dtype,))
+                policy = Policy(_CODES, _CODES, plan)
                 found = self._engine.findings(load_source(path), policy)
             except Exception:  # A verdict is worth having even where the file cannot be linted.
                 found = []

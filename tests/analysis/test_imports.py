@@ -8,18 +8,21 @@ import pytest
 from programs import IMPORTS
 
 from dtype_lint.lint.checker import Checker
-from dtype_lint.lint.settings import HALF_DTYPES, Policy
+from dtype_lint.lint.settings import Policy
 from dtype_lint.model.catalogue import RULES
+from dtype_lint.model.setups import HALF_TYPES, Plan
 
 TORCH = IMPORTS["torch"]
 
 
-def check(path, halves=HALF_DTYPES):
+def check(path, halves=HALF_TYPES):
     text = path.read_text()
-    return Checker().check(str(path), text, ast.parse(text), Policy(tuple(RULES), (), halves))
+    return Checker().check(
+        str(path), text, ast.parse(text), Policy(tuple(RULES), (), Plan(stated_types=halves))
+    )
 
 
-def reported(path, halves=HALF_DTYPES):
+def reported(path, halves=HALF_TYPES):
     return {(f.line, f.code) for f in check(path, halves).findings if f.level != "note"}
 
 

@@ -34,6 +34,7 @@ FLOAT64 = DtypeObject(Dtype.WIDE, literal=True)
 SOME = DtypeObject(Dtype.UNKNOWN)
 MODEL_DTYPE = DtypeObject(Dtype.HALF)
 INTENDED_FLOAT32 = DtypeObject(Dtype.WIDE)  # The user chose it, so no finding points to it.
+OF_FLOAT32_PART = DtypeObject(Dtype.WIDE)  # Of weights that are known to stay so.
 _FLOAT16 = DtypeObject(Dtype.HALF, literal=True, halves=FLOAT16)
 _BFLOAT16 = DtypeObject(Dtype.HALF, literal=True, halves=BFLOAT16)
 COMPLEX = DtypeObject(Dtype.MAYBE_WIDE, literal=True)
@@ -45,7 +46,7 @@ _BY_NAME = {
         ("float32 float f4 single FloatTensor", FLOAT32),
         ("float64 double f8", FLOAT64),
         ("float16 half f2 HalfTensor mixed_float16", _FLOAT16),
-        ("bfloat16 mixed_bfloat16", _BFLOAT16),
+        ("bfloat16 BFloat16Tensor mixed_bfloat16", _BFLOAT16),
         (
             "int int8 int16 int32 int64 uint8 uint32 long short i4 i8",
             DtypeObject(Dtype.INT, literal=True),

@@ -1,6 +1,7 @@
 """Merge what two paths computed. A hazard on either path survives, whichever comes first."""
 
 import math
+import re
 from collections.abc import Iterable
 from functools import cache
 from itertools import compress
@@ -62,6 +63,7 @@ _ON_ANY_PATH = frozenset({
     Trait.MAY_BE_UNBOUND, Trait.SCALED,
 })  # fmt: skip
 _MAY_BE_NONE = frozenset({Trait.MAY_BE_NONE})
+_CHOOSES_PRECISION = re.compile(r"(mixed_)?(b?float|[bf][fp])?16(-mixed|-true)?$|deepspeed|fsdp")
 _TINY = 1e-7
 _MOST_OPTIONS = 4
 _MOST_ORIGINS = 4
@@ -228,6 +230,8 @@ def _join_objects(a: Value, b: Value, site: Site) -> Value:
         return _join_items(a, b, site)
     if isinstance(a, DtypeObject) or isinstance(b, DtypeObject):
         return _join_dtypes(dtypes.as_dtype(a) or dtypes.SOME, dtypes.as_dtype(b) or dtypes.SOME)
+    if words := _words(a, b):
+        return Choice(words)
     if type(a) in (Object, Text):
         return SOME_OBJECT if type(b) in (Object, Text) else b
     if type(b) in (Object, Text):
@@ -239,6 +243,15 @@ def _join_objects(a: Value, b: Value, site: Site) -> Value:
     options = list(a.options) if isinstance(a, Choice) else [a]
     options += [o for o in (b.options if isinstance(b, Choice) else [b]) if o not in options]
     return Choice(options[:_MOST_OPTIONS])
+
+
+def _words(*values: Value) -> list[Value]:
+    """Return the alternatives, if they are all written out and one of them chooses a precision."""
+    options = [o for each in values for o in (each.options if type(each) is Choice else [each])]
+    is_written = all(type(each) is Text or each.const is not None for each in options)
+    if is_written and any(_CHOOSES_PRECISION.match(getattr(e, "text", "")) for e in options):
+        return list({getattr(each, "text", each.const): each for each in options}.values())
+    return []
 
 
 def _join_dtypes(a: DtypeObject, b: DtypeObject) -> DtypeObject:

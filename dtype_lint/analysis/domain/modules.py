@@ -77,6 +77,11 @@ class Module:
                 found.setdefault(alias.name if alias.asname else name, name)
         return found
 
+    def top_level_name(self, line: int) -> str:
+        """Return the name of the class or function around a line, or "" for the script."""
+        node = next((each for each in self.tree.body if line <= (each.end_lineno or 0)), None)
+        return node.name if isinstance(node, _DEFINITIONS) else ""
+
     def outline(self, function: ast.AST) -> Outline:
         if function not in self._outlines:
             self._outlines[function] = outlines.outline(function)

@@ -12,9 +12,10 @@ from dtype_lint.frameworks import FUNCTIONS, KERAS_VERSIONS, LAYERS, canonical
 from dtype_lint.frameworks.api import Api
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
+from dtype_lint.model.trainers import Request
 
 if TYPE_CHECKING:
-    from dtype_lint.analysis.domain.frames import Frame, Site
+    from dtype_lint.analysis.domain.frames import Frame, Region, Site
     from dtype_lint.analysis.domain.modules import Module
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -148,6 +149,30 @@ class Model(Object):
     """Something with weights. As it stands, one whose class is out of sight."""
 
     cast: ModelCast | None = None
+    weights: DtypeObject | None = None  # If the code gives them a dtype of their own.
+    is_downloaded: bool = False  # It is of another project's class.
+
+
+class Autocast(Object):
+    """One of torch's contexts. It has no region if it turns autocast off."""
+
+    def __init__(self, region: Region | None) -> None:
+        self.region = region
+
+
+class Trainer(Object):
+    """An object of a training library, or the settings for one."""
+
+    def __init__(self, requests: list[Request], options: Arguments, made_at: Site) -> None:
+        self.requests, self.options, self.made_at = requests, options, made_at
+        self.library = requests[0].library
+
+
+class RecordType(Object):
+    """What `namedtuple` returns."""
+
+    def __init__(self, fields: list[str]) -> None:
+        self.fields = fields
 
 
 class Scaler(Object):

@@ -51,12 +51,13 @@ _CHILDREN: dict[type, tuple[str, ...]] = {
     ),
 }  # fmt: skip
 _TELLING = frozenset({ast.Attribute, ast.Call, ast.BinOp, ast.AugAssign})
-_LIBRARY_NAMES = frozenset({*PACKAGES, *NICKNAMES})
+_TRAINERS = ("accelerate", "lightning", "pytorch_lightning", "trl")
+_LIBRARY_NAMES = frozenset({*PACKAGES, *NICKNAMES, *_TRAINERS})
 _ENTRIES = ("forward", "call")
-_WORDS = (*PACKAGES, *(f"{name}." for name in NICKNAMES))
+_WORDS = (*PACKAGES, *_TRAINERS, *(f"{name}." for name in NICKNAMES))
 _IMPORT = re.compile(
     rf"import(?: [\w., *]*?| \([^)]*?)(?:\b(?:{'|'.join(_LIBRARY_NAMES)})\b|\*)"
-    rf"|from (?:{'|'.join(PACKAGES)})"
+    rf"|from (?:{'|'.join((*PACKAGES, *_TRAINERS))})"
 )
 # The fields that hold text, numbers, operators and contexts, and so nothing to descend into.
 _LEAF_FIELDS = frozenset({

@@ -61,6 +61,7 @@ class Trait(Enum):
     UPCAST = auto()  # It was computed from half precision.
     ON_SOME_PATHS = auto()  # On others it is something else.
     ASKED_FOR = auto()  # It is made here, by naming the dtype.
+    OF_FLOAT32_PART = auto()  # It comes from weights that are known to stay float32.
     FROM_NUMBERS = auto()  # It is made here, by choosing between Python numbers.
 
     # Of half precision.
@@ -90,6 +91,7 @@ AN_INTEGER: Traits = frozenset({Trait.INTEGER})
 INHERITED: Traits = frozenset(
     {
         Trait.UPCAST,
+        Trait.OF_FLOAT32_PART,
         Trait.ON_SOME_PATHS,
         Trait.HOLDS_HUGE,
         Trait.SYMBOLIC,
@@ -245,7 +247,7 @@ class Items(Object):
 
 
 class Choice(Object):
-    """One of several callables."""
+    """One of several callables, or of several words that name a precision."""
 
     def __init__(self, options: list[Value]) -> None:
         self.options = options

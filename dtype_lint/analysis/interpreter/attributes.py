@@ -39,9 +39,9 @@ from dtype_lint.analysis.interpreter import (
     containers,
     expressions,
     functions,
-    layers,
     names,
     parameters,
+    parts,
     tensors,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
@@ -106,7 +106,9 @@ def read(base: Value, node: ast.Attribute, frame: ActiveFrame) -> Value:
     if type(base) is Layer:
         if name in ("forward", "call", "__call__"):
             return base
-        return _weight(base.framework, node, frame) if _names_a_weight(name, frame) else UNKNOWN
+        return (
+            _weight(base, base.framework, node, frame) if _names_a_weight(name, frame) else UNKNOWN
+        )
     if type(base) is Choice:
         return lattice.join_all([read(option, node, frame) for option in base.options], frame.site)
     if isinstance(base, Model) and base.cast and name == "dtype":
@@ -159,7 +161,8 @@ def _of_tensor(base: Value, node: ast.Attribute, frame: ActiveFrame) -> Value:
         return SOME_INT
     if name in ("real", "imag") and base.site is not None:
         return tensors.apply(_PART, (base,), (node.value,), UNARY, node, frame)
-    if name in _VIEWS and base.site is not None and base.dtype is not Dtype.NUMBER:
+    is_view = name in _VIEWS or (name == "grad" and base.has(Trait.WEIGHT))
+    if is_view and base.site is not None and base.dtype is not Dtype.NUMBER:
         return tensors.apply(SUBSCRIPT, (base,), (node.value,), UNARY, node, frame)
     if heuristics.named_as(name, frame.names) is Named.DTYPE:
         return dtypes.MODEL_DTYPE if name == "compute_dtype" else DtypeObject(Dtype.UNKNOWN)
@@ -178,15 +181,12 @@ def _names_a_weight(name: str, frame: ActiveFrame) -> bool:
     return name in guess.last if said is None else said
 
 
-def _weight(framework: Framework, node: ast.expr, frame: ActiveFrame) -> Value:
-    value = Value(
-        Op.WEIGHT,
-        Dtype.HALF if framework in (TORCH, TF, KERAS) else Dtype.MAYBE_WIDE,
-        node,
-        frame.site,
-    )
+def _weight(owner: Model, framework: Framework, node: ast.expr, frame: ActiveFrame) -> Value:
     if framework == TORCH:
-        value.dtype = layers.weights_dtype(frame).kind
+        value = parts.weight(owner, node, frame)
+    else:
+        dtype = Dtype.HALF if framework in (TF, KERAS) else Dtype.MAYBE_WIDE
+        value = Value(Op.WEIGHT, dtype, node, frame.site)
     value.evidence, value.framework = Evidence.ESTABLISHED, framework
     value.mark(Trait.WEIGHT)
     return value
@@ -231,7 +231,7 @@ def _of_instance(instance: Instance, node: ast.Attribute, frame: ActiveFrame) ->
         instance.attributes[name] = value
         return value
     if _names_a_weight(name, frame) and cls.framework:
-        return _weight(cls.framework, node, frame)
+        return _weight(instance, cls.framework, node, frame)
     return UNKNOWN
 
 
@@ -252,11 +252,11 @@ def _provided(instance: Instance, name: str, frame: ActiveFrame) -> Value | None
     if name == "device":
         return SOME_OBJECT
     if not instance.cls.framework.has_policy:
-        own = layers.weights_dtype(frame) if instance.cls.framework == TORCH else compute
+        own = parts.weights_of(instance, frame) if instance.cls.framework == TORCH else compute
         return own if name == "dtype" else None
     if name in ("compute_dtype", "_compute_dtype", "_compute_dtype_object"):
         return compute
     if name in ("dtype", "variable_dtype"):
-        is_mixed = Mode.AUTOCAST in frame.state.setup.modes
+        is_mixed = Mode.AUTOCAST in frame.state.scenario.modes
         return dtypes.FLOAT32 if is_mixed and not instance.pinned else compute
     return dtypes.POLICY if name in ("dtype_policy", "_dtype_policy") else None

@@ -16,8 +16,10 @@ from dtype_lint.analysis.domain.objects import (
     Layer,
     Model,
     Partial,
+    RecordType,
     Scaler,
     Super,
+    Trainer,
 )
 from dtype_lint.analysis.domain.values import (
     NONE,
@@ -49,7 +51,9 @@ from dtype_lint.analysis.interpreter import (
     signatures,
     special_calls,
     statements,
+    surveys,
     tensors,
+    trainers,
     training,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
@@ -69,18 +73,6 @@ _SET = Api("set", JAX, Op.FILL, (Role.INPUT, Role.FILL), Returns.FIRST)
 _SAME_LAYER = frozenset(
     {"to", "cuda", "cpu", "eval", "train", "half", "bfloat16", "requires_grad_"}
 )
-_OF_TRAINING = frozenset(
-    {
-        *TRAINING_METHODS,
-        "to",
-        "half",
-        "bfloat16",
-        "float",
-        "parameters",
-        "named_parameters",
-        "from_pretrained",
-    }
-)
 # In a file that uses several libraries, these do not tell whose array it is.
 _SHARED_METHODS = frozenset({"astype", "numpy"})
 _SHORT_CONSTRUCTOR = 9  # statements
@@ -94,7 +86,7 @@ _INITIAL = Api("initializer", NO_FRAMEWORK, Op.RANDOM, (), Returns.DEFAULT)
 def evaluate(node: ast.Call, frame: ActiveFrame) -> Value:
     function = node.func
     if type(function) is not ast.Attribute:
-        return call(expressions.evaluate(function, frame), _arguments(node, frame), node, frame)
+        return call(expressions.evaluate(function, frame), arguments_of(node, frame), node, frame)
     base, name = function.value, function.attr
     known = type(base) is ast.Name and frame.scope.get(base.id)
     receiver = known or expressions.evaluate(base, frame)
@@ -106,8 +98,8 @@ def evaluate(node: ast.Call, frame: ActiveFrame) -> Value:
                 return signatures.apply(api, first, node, frame)
         elif receiver.dtype is not Dtype.OBJECT and receiver.framework not in ("", NUMPY):
             return tensors.apply(_RESHAPE, (receiver,), (base,), UNARY, node, frame)
-    arguments = _arguments(node, frame)
-    if name in _OF_TRAINING and (done := _training(receiver, arguments, node, frame)):
+    arguments = arguments_of(node, frame)
+    if done := _of_a_model_or_trainer(receiver, name, arguments, node, frame):
         return done
     if type(receiver) is Value:
         return _tensor_method(receiver, function, arguments, node, frame)
@@ -135,12 +127,21 @@ def evaluate(node: ast.Call, frame: ActiveFrame) -> Value:
     return call(callee, arguments, node, frame)
 
 
-def _training(
-    receiver: Value, arguments: Arguments, node: ast.Call, frame: ActiveFrame
+def _of_a_model_or_trainer(
+    receiver: Value, name: str, arguments: Arguments, node: ast.Call, frame: ActiveFrame
 ) -> Value | None:
-    name = getattr(node.func, "attr", "")
-    if name not in TRAINING_METHODS:
+    if type(receiver) is Trainer:
+        return trainers.method(receiver, name, arguments, node, frame)
+    if frame.state.finds_setups and (done := surveys.method(receiver, arguments, node, frame)):
+        return done
+    if name in models.METHODS:
         return models.method(receiver, arguments, node, frame)
+    if name in models.LOADERS:
+        return models.load(receiver, arguments, node, frame)
+    if name in trainers.STEPS and trainers.is_named_as_one(node):
+        return trainers.method(receiver, name, arguments, node, frame)
+    if name not in TRAINING_METHODS:
+        return None
     if isinstance(receiver, External) and receiver.child(name).name in TRAINING_FUNCTIONS:
         return None
     return training.method(TRAINING_METHODS[name], receiver, arguments, node, frame)
@@ -162,6 +163,8 @@ def is_worth_following(callee: Function, arguments: Arguments) -> bool:
         return False
     if Scaler in map(type, arguments.values):
         return True
+    if "autocast" in callee.module.text and functions.is_short(callee):
+        return True
     for value in arguments.all():
         if is_tensor(value) or type(value) in (DtypeObject, Items):
             return True
@@ -172,7 +175,7 @@ def _is_long_function(callee: Function) -> bool:
     return callee.owner is None and not functions.is_short(callee)
 
 
-def _arguments(node: ast.Call, frame: ActiveFrame) -> Arguments:
+def arguments_of(node: ast.Call, frame: ActiveFrame) -> Arguments:
     written, named = node.args, node.keywords
     if not (written or named):
         return NO_ARGUMENTS
@@ -212,6 +215,8 @@ def call(callee: Value, arguments: Arguments, node: ast.expr, frame: ActiveFrame
             return layers.create(callee.layer_api, arguments, node, frame)
         return special_calls.call(callee, arguments, node, frame)
     if type(callee) is Function:
+        if frame.state.finds_setups:
+            return surveys.call(callee, arguments, node, frame)
         is_peripheral = frame.evidence is Evidence.DOUBTFUL and _is_long_function(callee)
         is_peripheral |= callee.module is not frame.state.module
         if is_peripheral and not is_worth_following(callee, arguments):
@@ -223,6 +228,10 @@ def call(callee: Value, arguments: Arguments, node: ast.expr, frame: ActiveFrame
         return classes.call(callee, arguments, node, frame)
     if type(callee) is Class:
         return classes.instantiate(callee, arguments, node, frame)
+    if type(callee) is RecordType:
+        named = {name: value for name, (value, _) in arguments.keywords.items()}
+        fields = dict(zip(callee.fields, arguments.values, strict=False)) | named
+        return Items([fields.get(each, UNKNOWN) for each in callee.fields], None, callee.fields)
     if type(callee) is Choice:
         results = [call(option, arguments, node, frame) for option in callee.options]
         return lattice.join_all(results, frame.site)
@@ -299,6 +308,11 @@ def _container_method(
         statements.assign(function.value, containers.append(items, first, frame), frame)
     elif name == "extend" and first is not None:
         statements.assign(function.value, containers.concatenate(items, first), frame)
+    elif name == "update" and (items.names or not items.items):
+        fields = {key: value for key, (value, _) in arguments.keywords.items()}
+        if isinstance(first, Items):
+            fields = dict(zip(first.names, first.items, strict=False)) | fields
+        statements.assign(function.value, containers.updated(items, fields), frame)
     elif name in ("get", "pop") and isinstance(first, Text):
         return containers.named(items, first.text)
     elif name in ("values", "as_list", "copy", "to_tuple"):
@@ -341,7 +355,7 @@ def _tensor_method(
         if receiver.dtype is Dtype.NUMBER and not any(map(is_tensor, arguments.values)):
             return SETTING
         if receiver.api is None and models.runs_a_model(function, frame):
-            return models.run(None, arguments, node, frame)
+            return models.run(receiver, None, arguments, node, frame)
         return unknown(with_receiver, node, frame)
     if api.returns is Returns.PYTHON:
         return (

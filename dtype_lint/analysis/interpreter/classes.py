@@ -18,7 +18,16 @@ from dtype_lint.analysis.domain.values import (
     Value,
 )
 from dtype_lint.analysis.heuristics import Named
-from dtype_lint.analysis.interpreter import calls, functions, layers, names, tensors, training
+from dtype_lint.analysis.interpreter import (
+    calls,
+    functions,
+    layers,
+    names,
+    parts,
+    surveys,
+    tensors,
+    training,
+)
 from dtype_lint.analysis.interpreter.state import ActiveFrame
 from dtype_lint.frameworks import OTHER_BASES, library_of_base
 from dtype_lint.frameworks.arrays import JAX, KERAS, NO_FRAMEWORK, TF, TORCH, Framework
@@ -86,6 +95,8 @@ def instantiate(cls: Class, arguments: Arguments, node: ast.expr, frame: ActiveF
         fields = dict(zip(cls.fields, arguments.values, strict=False))
         fields |= {name: value for name, (value, _) in arguments.keywords.items()}
         return Items(list(fields.values()), UNKNOWN, list(fields))
+    if frame.state.finds_setups:
+        return surveys.build_model(cls, arguments, node, frame)
     if not cls.framework and cls.module is not frame.state.module and not cls.find("__call__"):
         return SETTING
     places = [*range(len(arguments.values)), *arguments.keywords]
@@ -155,6 +166,8 @@ def build(instance: Instance, frame: ActiveFrame) -> None:
             functions.call(method, arguments, _NO_NODE, frame)
         else:
             functions.run_root(method, frame.state)
+    if cls.framework == TORCH and (instance.weights or frame.state.scenario.parts):
+        parts.finish_building(instance, frame)
 
 
 _NO_NODE = ast.Constant(None)
@@ -178,6 +191,8 @@ def _set_fields(instance: Instance, arguments: Arguments, frame: Frame) -> None:
 
 def call(instance: Instance, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
     cls = instance.cls
+    if frame.state.finds_setups and cls.framework:
+        return surveys.run_model(instance, node, frame)
     if not instance.built:
         build(instance, frame)
     if frame.region is not None and cls.framework:

@@ -82,12 +82,24 @@ def append(items: Items, value: Value, frame: ActiveFrame) -> Items:
     return Items(items.items, lattice.join(items.rest or UNREACHED, value, frame.site))
 
 
+def holding(items: Items, value: Value, frame: ActiveFrame) -> Items:
+    """Return a container that has a value under a key which is not known."""
+    return Items(items.items, lattice.join(items.rest or UNREACHED, value, frame.site), items.names)
+
+
+def updated(items: Items, fields: dict[str, Value]) -> Items:
+    merged = dict(zip(items.names, items.items, strict=False)) | fields
+    return Items(list(merged.values()), items.rest, list(merged))
+
+
 def concatenate(left: Items, right: Value) -> Items:
+    if right.dtype in (Dtype.HALF, Dtype.WIDE):
+        right = Items([], right)  # Its rows.
     if not isinstance(right, Items):
         return Items(left.items, left.rest or UNKNOWN)
     if left.rest is None and len(left.items) < _MOST_ITEMS:
         return Items(left.items + right.items, right.rest)
-    return Items(left.items, left.rest or UNKNOWN)
+    return Items(left.items, left.rest or right.rest or UNKNOWN)
 
 
 def operate(op: Op, left: Value, right: Value) -> Value:

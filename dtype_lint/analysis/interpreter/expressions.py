@@ -27,6 +27,7 @@ from dtype_lint.analysis.domain.values import (
 )
 from dtype_lint.analysis.interpreter import (
     attributes,
+    autocasting,
     calls,
     containers,
     names,
@@ -286,6 +287,8 @@ def _named(node: ast.NamedExpr, frame: ActiveFrame) -> Value:
 def _inner(node: ast.Await | ast.Yield | ast.Starred, frame: ActiveFrame) -> Value:
     if node.value:
         evaluate(node.value, frame)
+    if type(node) is ast.Yield:
+        autocasting.note_yield(node, frame)
     return UNKNOWN
 
 

@@ -34,6 +34,7 @@ from dtype_lint.analysis.interpreter import (
     expressions,
     names,
     parameters,
+    parts,
     roots,
     special_calls,
     statements,
@@ -51,7 +52,7 @@ _MOST_CONTEXTS = 24
 _SHORT_FUNCTION = 10  # statements
 _KEYED_TRAITS = frozenset({
     Trait.WEAK, Trait.UPCAST, Trait.ON_SOME_PATHS, Trait.HOLDS_HUGE, Trait.GIVEN_MASK,
-    Trait.SYMBOLIC, Trait.NARROWED, Trait.SCALED,
+    Trait.SYMBOLIC, Trait.NARROWED, Trait.SCALED, Trait.OF_FLOAT32_PART,
 })  # fmt: skip
 _ONLY_A_MASK = frozenset({Trait.GIVEN_MASK})
 # A layer would assume as much of its input, so passing it makes no new kind of call.
@@ -254,7 +255,7 @@ def _enter(function: Function, state: State, caller: ActiveFrame | None) -> Acti
     if may_autocast and frame.region is None and frame.autocast is not False:
         frame.autocast = _is_autocast_assumed(frame, caller) or None
     for decorator in getattr(definition, "decorator_list", ()):
-        autocasting.enter(decorator, frame)
+        autocasting.enter(decorator, frame, is_decorator=True)
         for keyword in getattr(decorator, "keywords", ()):
             if keyword.arg in ("input_signature", "cast_inputs"):
                 _doubt(frame, f"`{keyword.arg}` decides the dtypes of the arguments")
@@ -354,7 +355,9 @@ def _argument(
         if is_storage or not (starred and isinstance(passed, DtypeObject)):
             return passed
         if passed.kind is not Dtype.WIDE or (frame.constructing and frame.framework != JAX):
-            return DtypeObject(Dtype.MAYBE_WIDE if passed.kind is Dtype.WIDE else passed.kind)
+            usual = DtypeObject(Dtype.MAYBE_WIDE if passed.kind is Dtype.WIDE else passed.kind)
+            usual.named = passed.named
+            return usual
         passed = NONE  # a float32 default is how a dtype is left to the caller
     if passed is NONE or passed is UNKNOWN:
         value = _assumed(frame, parameter)
@@ -387,6 +390,8 @@ def _assumed(frame: ActiveFrame, parameter: ast.arg) -> Value:
     value = parameters.assume(parameter, frame)
     if value.dtype is Dtype.HALF and frame.instance is not None and frame.instance.pinned:
         value.dtype = Dtype.WIDE
+    elif value.dtype is Dtype.HALF and parts.runs_in_float32(frame):
+        value.dtype = Dtype.MAYBE_WIDE
     return value
 
 

@@ -24,8 +24,10 @@ from dtype_lint.analysis.interpreter import (
     calls,
     classes,
     containers,
+    parts,
     signatures,
     statements,
+    surveys,
     tensors,
     training,
 )
@@ -51,7 +53,8 @@ _SELF = ast.Name("self", ast.Load())
 
 def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Layer:
     asked = arguments.keyword("dtype")
-    given = dtypes.as_dtype(asked) if asked else None
+    given, weights = dtypes.as_dtype(asked) if asked else None, None
+    names_a_half_type = given is not None and bool(given.named)
     if api.framework == JAX and api.returns is Returns.DEFAULT and given is None:
         # Without a dtype of its own, a module is run in float32 or has had its parameters cast.
         missing = asked is None and not arguments.starred and calls.note_missing_dtype(node, frame)
@@ -63,6 +66,7 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -
         weightless = FALSE in (arguments.keyword("elementwise_affine"), arguments.keyword("affine"))
         api = _WEIGHTLESS.get(api.op, api) if weightless else api
         if given is not None:
+            weights = parts.lasting(given, frame) if given.literal else None
             given = dtypes.INTENDED_FLOAT32 if given.kind is Dtype.WIDE else None
         elif api.returns is Returns.HALF and not frame.is_in_layer():
             given = DtypeObject(
@@ -72,13 +76,16 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -
         given = DtypeObject(Dtype.MAYBE_WIDE) if api.framework == JAX else None
     layer = Layer(api, arguments, given)
     layer.node, layer.framework, layer.made_at = node, api.framework, frame.site
+    layer.weights = weights
+    if frame.state.finds_setups and names_a_half_type:
+        training.note(Act.BUILD_MODEL, node, frame, layer, arguments)
     if api.framework == KERAS and frame.constructing and frame.is_local:
         frame.state.records.keras_layers.append(layer)
     return layer
 
 
 def _casts_parameters(frame: ActiveFrame) -> bool:
-    return Mode.CAST in frame.state.setup.modes and frame.evidence is not Evidence.DOUBTFUL
+    return Mode.CAST in frame.state.scenario.modes and frame.evidence is not Evidence.DOUBTFUL
 
 
 @cache
@@ -108,6 +115,8 @@ def note_outputs(arguments: Arguments, frame: ActiveFrame) -> None:
 
 
 def call(layer: Layer, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
+    if frame.state.finds_setups:
+        return surveys.run_model(layer, node, frame)
     if layer.api is None:
         return _call_in_turn(layer, arguments, node, frame)
     activation = (
@@ -119,9 +128,11 @@ def call(layer: Layer, arguments: Arguments, node: ast.expr, frame: ActiveFrame)
         and activation.api.op in (Op.SOFTMAX, Op.LOG_SOFTMAX)
     ):
         layer.api = Api(layer.api.name, KERAS, activation.api.op, UNARY, layer.api.returns)
-    value = signatures.apply(layer.api, arguments, node, frame, layer.given)
+    value = signatures.apply(layer.api, arguments, node, frame, parts.result_dtype(layer, frame))
     if isinstance(value, Items):
         return value
+    if layer.weights or not frame.state.half_weights:
+        parts.check_input(layer, value, frame)
     value.layer, value.dtype_node = layer, storage_dtype_in(layer.options)
     if frame.region is not None and value.has(Trait.NARROWED):
         training.note(Act.FORWARD, node, frame, value, arguments)
@@ -161,11 +172,6 @@ def _call_in_turn(layer: Layer, arguments: Arguments, node: ast.expr, frame: Act
     return value
 
 
-def weights_dtype(frame: ActiveFrame) -> DtypeObject:
-    """Return the dtype of a torch model's weights."""
-    return dtypes.INTENDED_FLOAT32 if frame.state.under_autocast else dtypes.MODEL_DTYPE
-
-
 def torch_weight(value: Value, source: ast.expr, node: ast.expr, frame: ActiveFrame) -> Value:
     """Return a parameter or buffer, which `model.half()` casts if it is floating."""
     if value is NONE:
@@ -175,7 +181,7 @@ def torch_weight(value: Value, source: ast.expr, node: ast.expr, frame: ActiveFr
     )
     if not floating and is_tensor(value):
         return value
-    dtype = weights_dtype(frame) if floating else DtypeObject(Dtype.MAYBE_WIDE)
+    dtype = parts.default_weights(frame) if floating else DtypeObject(Dtype.MAYBE_WIDE)
     result = tensors.apply(_TORCH_WEIGHT, (value,), (source,), UNARY, node, frame, dtype)
     result.mark(Trait.WEIGHT)
     return result

@@ -8,11 +8,12 @@ from dtype_lint.analysis.domain.frames import Frame
 from dtype_lint.analysis.domain.modules import Binding, Module
 from dtype_lint.analysis.domain.objects import External, Function, Package, external
 from dtype_lint.analysis.domain.values import FALSE, TRUE, UNKNOWN, Value
-from dtype_lint.analysis.interpreter import classes, expressions, statements
+from dtype_lint.analysis.interpreter import classes, expressions, statements, trainers
 from dtype_lint.analysis.interpreter.state import ActiveFrame, State
-from dtype_lint.frameworks import KNOWN_MODULES
+from dtype_lint.frameworks import BUILTINS, KNOWN_MODULES, TRAINING_FUNCTIONS
 
 _BUILTINS = external("builtins")
+_BASES = ("torch.nn", "nn.Module", "layers.Layer", "flax.Module")
 
 
 def look_up(name: str, frame: ActiveFrame) -> Value:
@@ -55,16 +56,21 @@ def _from_star_import(state: State, module: Module, name: str) -> Value | None:
     if key in state.globals:
         return None
     state.globals[key] = UNKNOWN
-    for node in module.star_imports:
+    for node in reversed(module.star_imports):
         source = _imported_module(state, module, node.module or "", node.level)
         if isinstance(source, Package) and (other := _load(state, source)):
             if value := global_value(state, other, name):
                 state.globals[module.path, name] = value
                 return value
-        elif isinstance(source, External) and (source.child(name).api or source.child(name).layer):
+        elif isinstance(source, External) and _is_known(source.child(name)):
             state.globals[module.path, name] = source.child(name)
             return source.child(name)
     return None
+
+
+def _is_known(found: External) -> bool:
+    is_special = found.name in BUILTINS or found.name in TRAINING_FUNCTIONS
+    return bool(found.api or found.layer_api or is_special) or found.name.endswith(_BASES)
 
 
 def _bound_value(binding: Binding, name: str, frame: ActiveFrame) -> Value:
@@ -95,7 +101,7 @@ def _imported_module(state: State, module: Module, dotted: str, level: int) -> V
     if not level and dotted.partition(".")[0] in KNOWN_MODULES:
         return external(dotted)
     if not state.follows_imports:
-        return external("_unfollowed")
+        return external(dotted if not level and dotted.startswith(trainers.PACKAGES) else "_")
     stem = state.project.locate(module.path, dotted, level, state.dependencies)
     return Package(stem) if stem else external(dotted)
 

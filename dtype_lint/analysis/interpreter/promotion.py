@@ -15,8 +15,9 @@ from dtype_lint.analysis.domain.values import (
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import Api, Mixing, Returns
+from dtype_lint.frameworks.api import Api, Autocast, Mixing, Returns
 from dtype_lint.frameworks.arrays import JAX, KERAS, NUMPY, TF, TORCH, Framework
+from dtype_lint.frameworks.autocast import on_cuda
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import OPERAND_ROLES, Role
 from dtype_lint.model.halves import BOTH
@@ -127,7 +128,11 @@ def _mix_with_half(
 
 def _is_left_to_autocast(result: Value, frame: ActiveFrame) -> bool:
     """What autocast does not reconcile is a mismatch, which `autocasting` finds."""
-    return result.framework == TORCH and (frame.autocast is True or frame.state.under_autocast)
+    state = frame.state
+    if state.under_autocast and state.half_weights and result.api is not None:
+        is_reconciled = frame.autocast is True and on_cuda(result.api) is not Autocast.IGNORES
+        return result.framework == TORCH and is_reconciled
+    return result.framework == TORCH and (frame.autocast is True or state.under_autocast)
 
 
 def half_limit(number: Value) -> DtypeObject | None:

@@ -13,6 +13,7 @@ from dtype_lint.frameworks import ENTRY_POINTS
 _TRAINING = frozenset({
     "backward", "prepare", "unscale_", "gradient", "apply_gradients", "GradScaler",
     "set_global_policy", "set_dtype_policy", "Adam", "AdamW", "SGD", "RMSprop", "adam", "adamw",
+    "clip_grad_norm_", "clip_grad_value_", "Trainer", "Fabric",
 })  # fmt: skip
 # A file without these calls none of them. A pattern that starts with a word is searched quickly.
 _TRAINING_TEXTS = [re.compile(rf"{word}\b") for word in _TRAINING]
@@ -95,8 +96,8 @@ def _names_a_half_type(method: Function) -> bool:
 
 
 def _trains(definition: ast.AST, state: State) -> bool:
-    module = state.module
-    return state.may_train and not _TRAINING.isdisjoint(module.outline(definition).calls)
+    calls = state.module.outline(definition).calls if state.may_train else ()
+    return any(each in _TRAINING or each.endswith("Trainer") for each in calls)
 
 
 def defer(frame: ActiveFrame) -> None:

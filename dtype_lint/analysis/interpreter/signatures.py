@@ -30,9 +30,10 @@ from dtype_lint.frameworks import (
 from dtype_lint.frameworks.api import Api, Quirk, Returns
 from dtype_lint.frameworks.arrays import KERAS, TF, TORCH
 from dtype_lint.frameworks.ops import Op
-from dtype_lint.frameworks.roles import Role, Roles
+from dtype_lint.frameworks.roles import BINARY, Role, Roles
 
 _MOVE = Api("to", TORCH, Op.MOVE, quirks=(Quirk.KEEPS_RANK,))
+_OUT = Api("out", TORCH, Op.WRITE, returns=Returns.FIRST, in_place=True)
 _NEAREST = Api("tensorflow.image.resize", TF, Op.RESAMPLE)
 _BETWEEN_TENSORS = {"max": FUNCTIONS["torch.maximum"], "min": FUNCTIONS["torch.minimum"]}
 _INDICES = Value(Op.RANK, Dtype.INT)
@@ -95,8 +96,17 @@ def apply(
     result.dtype_node = dtype_node
     if result.framework == KERAS and frame.framework == TF and ".ops." not in api.name:
         result.framework = TF  # Keras 2 has no `keras.ops` for a fix to use
+    if "out" in arguments.keywords and result.framework == TORCH:
+        result = _written_to(*arguments.keywords["out"], result, frame)
     if api.returns is Returns.PAIR and (api.op is Op.RANK or Role.AXIS in roles):
         return Items([result, _INDICES], names=("values", "indices"))
+    return result
+
+
+def _written_to(out: Value, written: ast.expr, result: Value, frame: ActiveFrame) -> Value:
+    if out.dtype in (Dtype.HALF, Dtype.WIDE) and is_tensor(out):
+        inputs, nodes = (out, result), (written, result.node)
+        result = tensors.apply(_OUT, inputs, nodes, BINARY, result.node, frame)
     return result
 
 

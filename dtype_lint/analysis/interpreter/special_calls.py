@@ -36,14 +36,17 @@ from dtype_lint.analysis.domain.values import (
 )
 from dtype_lint.analysis.interpreter import (
     attributes,
+    autocasting,
     calls,
-    containers,
+    collections,
     layers,
     models,
     promotion,
     scalars,
     signatures,
+    surveys,
     tensors,
+    trainers,
     training,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
@@ -53,6 +56,7 @@ from dtype_lint.frameworks.arrays import KERAS, NO_FRAMEWORK, TF
 from dtype_lint.frameworks.library import Builtin
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import UNARY
+from dtype_lint.frameworks.training import Act
 
 Handler = Callable[[Arguments, ast.expr, ActiveFrame], Value]
 _HANDLERS: dict[Builtin | str, Handler] = {}
@@ -67,7 +71,13 @@ def call(callee: External, arguments: Arguments, node: ast.expr, frame: ActiveFr
         made = layers.container(arguments, library.framework)
         layers.note_head(made.children[-1] if made.children else NONE, frame)
         return made
-    if handler := _HANDLERS.get(kind or callee.name):
+    if kind is Builtin.AUTOCAST:
+        return autocasting.context(callee.name, arguments, node, frame)
+    if callee.name.startswith(trainers.PACKAGES) and (
+        result := trainers.function(callee, arguments, node, frame)
+    ):
+        return result
+    if handler := _HANDLERS.get(kind or callee.name) or collections.handler(kind or callee.name):
         return handler(arguments, node, frame)
     if act := TRAINING_FUNCTIONS.get(callee.name):
         return training.function(act, callee, arguments, node, frame)
@@ -78,6 +88,8 @@ def call(callee: External, arguments: Arguments, node: ast.expr, frame: ActiveFr
         op = Op.SQRT if callee.name == "math.sqrt" else Op.ELEMENTWISE
         rounds = callee.name in ("math.ceil", "math.floor", "math.prod")
         return SOME_INT if rounds else scalars.compute(op, arguments.values, node, frame.site)
+    if frame.state.finds_setups:
+        return surveys.call_external(callee, arguments, node, frame)
     return calls.unknown(arguments, node, frame)
 
 
@@ -169,7 +181,8 @@ def _getattr(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
 @_handles("builtins.setattr")
 def _setattr(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
     if len(arguments.values) == 3:
-        models.note_attachment(arguments.nodes[0], arguments.values[2], node, frame)
+        slot = ast.Subscript(arguments.nodes[0], arguments.nodes[1], ast.Store())
+        models.attach(slot, arguments.values[2], node, frame)
     return calls.unknown(arguments.after(2), node, frame)
 
 
@@ -185,33 +198,18 @@ def _tree_map(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value
     if not trees.values or any(each.dtype is Dtype.OBJECT for each in trees.values):
         return calls.unknown(arguments, node, frame)
     hidden: list[ast.expr] = [ast.copy_location(ast.Starred(n, ast.Load()), n) for n in trees.nodes]
-    return calls.call(arguments.values[0], Arguments(trees.values, hidden, {}), node, frame)
+    result = calls.call(arguments.values[0], Arguments(trees.values, hidden, {}), node, frame)
+    if frame.state.finds_setups:
+        training.note(Act.CAST_TREE, node, frame, result, arguments)
+    return result
 
 
-@_handles("builtins.enumerate")
-def _enumerate(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
-    return Items([], Items([SOME_INT, containers.element(arguments.get(0) or UNKNOWN, frame)]))
-
-
-@_handles("builtins.zip")
-def _zip(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
-    return Items([], Items([containers.element(value, frame) for value in arguments.values]))
-
-
-@_handles("builtins.list", "builtins.tuple", "builtins.reversed", Builtin.COLLECTION)
-def _collection(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
-    value = arguments.get(0)
-    if value is None or isinstance(value, Items):
-        return value or Items([])
-    return Items([], value) if is_tensor(value) else UNKNOWN
-
-
-@_handles("builtins.dict")
-def _dict(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
-    given = arguments.keywords.values()
-    rest = UNKNOWN if arguments.values or arguments.starred else None
-    made = Items([value for value, _ in given], rest, list(arguments.keywords))
-    return made.written([node for _, node in given])
+@_handles(Builtin.SET_DEFAULT_DTYPE)
+def _set_default_dtype(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
+    if frame.state.finds_setups and arguments.values:
+        dtype = models.given_dtype(arguments.values[0], arguments.nodes[0], frame)
+        training.note(Act.SET_DEFAULT_DTYPE, node, frame, dtype or dtypes.SOME, arguments)
+    return NONE
 
 
 @_handles("typing.cast")

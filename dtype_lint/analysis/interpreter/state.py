@@ -14,11 +14,11 @@ from dtype_lint.analysis.domain.values import Value
 from dtype_lint.analysis.graph import Records
 from dtype_lint.analysis.interpreter.project import Project
 from dtype_lint.model.halves import Halves
-from dtype_lint.model.modes import Mode, Setup
 from dtype_lint.model.names import Names
+from dtype_lint.model.setups import Scenario
 
 _LARGEST_SCOPE = 200
-_ANY_SETUP = Setup()
+_ANY_SCENARIO = Scenario()
 
 
 Ending = tuple[Scope, Halves]  # What holds where a path leaves a block.
@@ -39,12 +39,12 @@ class State:
         module: Module,
         project: Project,
         names: Names = (),
-        setup: Setup = _ANY_SETUP,
-        mode: Mode = Mode.CAST,
+        scenario: Scenario = _ANY_SCENARIO,
     ) -> None:
         self.module, self.project, self.names = module, project, names
-        self.setup = setup
-        self.under_autocast = mode is Mode.AUTOCAST  # torch's weights are then float32.
+        self.scenario = scenario
+        self.half_weights, self.under_autocast, self.half_default = scenario.precision
+        self.finds_setups = False  # Models are then built, cast and handed over, but not run.
         self.open_loops = 0
         self.may_train = False
         self.casts_models = False  # Whether any has been cast so far.

@@ -27,6 +27,7 @@ from dtype_lint.analysis.interpreter import (
     expressions,
     models,
     names,
+    surveys,
     tensors,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
@@ -98,7 +99,9 @@ def assign(
     elif type(target) is ast.Attribute:
         owner = expressions.evaluate(target.value, frame)
         if source is not None and isinstance(value, Model):
-            models.note_attachment(target.value, value, source, frame)
+            value = models.attach(target, value, source, frame)
+        elif frame.state.finds_setups and target.attr == "data":
+            surveys.note_new_data(owner, value, frame)
         if isinstance(owner, Instance):
             if owner.cls.casts_every_array and frame.constructing and value.dtype is Dtype.WIDE:
                 value = tensors.cast(value, source or target, frame)
@@ -139,10 +142,13 @@ def _store(target: ast.Subscript, value: Value, frame: ActiveFrame, source: ast.
         and isinstance(target.value, ast.Name)
     ):
         base = Items([], UNKNOWN)  # a dict from elsewhere
-    if isinstance(base, Items):
-        if isinstance(index, Text):
-            fields = dict(zip(base.names, base.items, strict=False)) | {index.text: value}
-            assign(target.value, Items(list(fields.values()), base.rest, list(fields)), frame)
+    if isinstance(base, Model) and isinstance(value, Model):
+        models.attach(target, value, source, frame)
+    elif isinstance(base, Items):
+        if not (base.items or isinstance(index, Text)):
+            assign(target.value, containers.holding(base, value, frame), frame)
+        elif isinstance(index, Text):
+            assign(target.value, containers.updated(base, {index.text: value}), frame)
     elif is_tensor(base) and value.dtype is not Dtype.OBJECT and not isinstance(index, Text):
         parts = index.items if isinstance(index, Items) else [index]
         chooser = next((part for part in parts if is_tensor(part)), UNKNOWN)

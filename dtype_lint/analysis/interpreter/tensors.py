@@ -86,6 +86,8 @@ def apply(
     may_autocast = (frame.autocast or state.under_autocast) and result.framework == TORCH
     if not (may_autocast and autocasting.set_dtype(result, api, frame, dtype)):
         _set_dtype(result, api, frame, dtype)
+    if state.half_default and dtype is None and result.origins == (result,):
+        _follow_default(result, api)
     if may_autocast and state.under_autocast:
         autocasting.finish(result, api, frame, dtype)
     if op in _HAVE_CONSTANTS:
@@ -93,7 +95,7 @@ def apply(
     if op in _OF_COMPLEX or dtype is dtypes.COMPLEX or Trait.COMPLEX in result.traits:
         _follow_complex(result, dtype)
     if result.traits and result.dtype is not Dtype.WIDE:
-        result.unmark(Trait.UPCAST, Trait.ON_SOME_PATHS)
+        result.unmark(Trait.UPCAST, Trait.ON_SOME_PATHS, Trait.OF_FLOAT32_PART)
     if result.dtype is Dtype.HALF and result.framework is NUMPY:
         _leave_numpy(result, dtype)
     if op in _MAY_BE_POWERS and len(inputs) == 2:
@@ -103,6 +105,14 @@ def apply(
     if frame.is_local:
         state.records.ops[result.op].append(result)
     return result
+
+
+def _follow_default(result: Value, api: Api) -> None:
+    """torch's default dtype is half precision, though perhaps not yet when the model is built."""
+    is_given = api.returns is Returns.FLOAT32 or any(v.dtype is Dtype.NUMPY for v in result.inputs)
+    if result.framework == TORCH and not is_given:
+        result.dtype = Dtype.MAYBE_WIDE if result.site.frame.constructing else Dtype.HALF
+        result.origins, result.evidence = (), Evidence.ESTABLISHED
 
 
 def _follow_complex(result: Value, asked: DtypeObject | None) -> None:
@@ -221,6 +231,8 @@ def take_dtype(result: Value, dtype: DtypeObject) -> None:
         elif dtype.of is not None:
             result.origins = dtype.of.origins
             result.inherit(dtype.of, Trait.ON_SOME_PATHS)
+        elif dtype is dtypes.OF_FLOAT32_PART:
+            result.mark(Trait.OF_FLOAT32_PART)
         _note_upcast(result)
     if result.framework == TORCH and promotion.is_zero_dimensional(result):
         result.mark(Trait.WEAK)

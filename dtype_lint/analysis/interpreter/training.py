@@ -10,7 +10,6 @@ from dtype_lint.analysis.domain.values import (
     NONE,
     UNKNOWN,
     Dtype,
-    Items,
     Trait,
     Value,
     is_tensor,
@@ -68,11 +67,6 @@ def method(
         return (arguments.get(0) or UNKNOWN) if act is Act.SCALE else NONE
     is_scaler = isinstance(receiver, Scaler) or heuristics.SCALER.fits(spelt, frame.names)
     is_optimizer = isinstance(receiver, Optimizer) or heuristics.OPTIMIZER.fits(spelt, frame.names)
-    if act is Act.PREPARE:
-        if not spelt.endswith("accelerator"):
-            return None
-        note(act, node, frame, receiver, arguments)
-        return arguments.values[0] if len(arguments.values) == 1 else Items(arguments.values)
     if act is Act.STEP and is_scaler:
         act = Act.SCALER_STEP
     elif act is Act.STEP or name in ("apply", "init"):

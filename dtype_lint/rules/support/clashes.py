@@ -13,13 +13,11 @@ from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.arrays import JAX
 from dtype_lint.frameworks.ops import Op
-from dtype_lint.model.findings import Level, Related
+from dtype_lint.model.findings import Related
 from dtype_lint.model.halves import BOTH, NEITHER, Halves
 from dtype_lint.rules.support import causes, meetings
 from dtype_lint.rules.support.hazard import (
-    LEVELS,
     Hazard,
-    graded,
     guesses_behind,
     half_names,
     place,
@@ -44,23 +42,24 @@ def halves_of(clash: Clash) -> Halves:
     return clash.op.site.halves & clash.wide.value.halves
 
 
-def level_of(clash: Clash) -> Level:
-    level = graded("error", clash.half.value.evidence if clash.half else Evidence.ESTABLISHED)
+def evidence_of(clash: Clash, graph: Graph) -> Evidence:
+    """Return how sure it is that the two sides meet in these dtypes."""
+    evidence = clash.half.value.evidence if clash.half else Evidence.ESTABLISHED
     wide, frame = clash.wide.value, clash.op.site.frame
-    if _is_in_kept_layer(clash.op.site) or _reads_weights_outside_a_call(clash):
-        return "note"
-    if wide.has(Trait.ON_SOME_PATHS) and any(
-        origin.site.autocast is False for origin in wide.origins
-    ):
-        return "note"  # that path is for autocast, under which nothing raises
+    is_exact = graph.scenario.is_exact
+    if (_is_in_kept_layer(clash.op.site) and not is_exact) or _reads_weights_outside_a_call(clash):
+        return Evidence.DOUBTFUL
+    is_off = any(origin.site.autocast is False for origin in wide.origins)
+    if wide.has(Trait.ON_SOME_PATHS) and is_off and not graph.scenario.precision.autocast:
+        return Evidence.DOUBTFUL  # that path is for autocast, under which nothing raises
     # Imported code was run without the settings that choose between its paths.
     doubtful = wide.has(Trait.ON_SOME_PATHS) or not frame.is_local
-    if clash.half is None or clash.half.value.has(Trait.WEIGHT):
+    if (clash.half is None or clash.half.value.has(Trait.WEIGHT)) and not is_exact:
         modules = {frame.module, *(origin.site.frame.module for origin in wide.origins)}
         if wide.has(Trait.UPCAST) and any(module.float32_layers for module in modules):
-            return "note"
+            return Evidence.DOUBTFUL
         doubtful |= wide.op is Op.CAST and wide.node is clash.wide.node
-    return "warning" if level == "error" and doubtful else level
+    return min(evidence, Evidence.ASSUMED) if doubtful else evidence
 
 
 def _reads_weights_outside_a_call(clash: Clash) -> bool:
@@ -143,8 +142,9 @@ def report(graph: Graph, accepts: Callable[[Value], bool], describe: str) -> Ite
                 groups[anchor].append((origin, clash))
     for anchor, members in groups.items():
         origin, clashes = members[0][0], [clash for _, clash in members]
-        level = max(map(level_of, clashes), key=LEVELS.index)
-        clashes = [clash for clash in clashes if (level_of(clash) == "note") == (level == "note")]
+        evidence = max(evidence_of(each, graph) for each in clashes)
+        least = min(evidence, Evidence.ASSUMED)
+        clashes = [each for each in clashes if evidence_of(each, graph) >= least]
         first, halves = clashes[0], NEITHER
         for clash in clashes:
             halves |= halves_of(clash)
@@ -168,7 +168,7 @@ def report(graph: Graph, accepts: Callable[[Value], bool], describe: str) -> Ite
             fix,
             only=halves,
             at=anchor,
-            at_most=level,
+            evidence=evidence,
             guesses=guesses_behind(first.half.value) if first.half else (),
         )
 

@@ -51,12 +51,6 @@ class Hazard(NamedTuple):
     def halves(self) -> Halves:
         return self.only & self.about.halves if self.about else self.only
 
-    def level(self, of_rule: Level) -> Level:
-        level = min(of_rule, self.at_most or of_rule, key=LEVELS.index)
-        if self.evidence is not None:
-            return graded(level, self.evidence)
-        return graded(level, self.about.evidence) if self.about else level
-
     def assumptions(self) -> tuple[str, ...]:
         return self.guesses + (guesses_behind(self.about) if self.about else ())
 
@@ -84,13 +78,6 @@ def place(node: ast.AST, site: Site, message: str) -> Related:
 
 def related(value: Value, message: str) -> Related:
     return place(value.node, value.site, message)
-
-
-def graded(level: Level, evidence: Evidence) -> Level:
-    """Lower a level where it is only assumed that the code runs in half precision."""
-    if evidence is Evidence.DOUBTFUL:
-        return "note"
-    return "warning" if evidence is Evidence.ASSUMED and level == "error" else level
 
 
 def half_names(halves: Halves) -> str:

@@ -18,14 +18,14 @@ from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 
 def report(graph: Graph) -> Iterator[Hazard]:
-    if graph.mode is not Mode.CAST:
+    if graph.scenario.precision.autocast:
         return
     for trace in graph.traces:
         for _, event, after in traces.each(trace, Act.ATTACH_LAYER, Act.MOVE_NEW_LAYER):
             is_attached = event.act is Act.ATTACH_LAYER
             layer = event.arguments.values[0] if is_attached else event.subject
             # A float32 adapter on a half base is the usual way to train one under autocast.
-            is_meant = is_attached and Mode.AUTOCAST in graph.setup.shown
+            is_meant = is_attached and Mode.AUTOCAST in graph.scenario.shown
             if is_meant or not _has_default_weights(layer) or traces.of_kind(after, Act.CAST_MODEL):
                 continue
             message = (

@@ -264,7 +264,7 @@ def _is_set_once(name: str, made_at: Site, owner: Instance) -> bool:
 
 def has_parts_apart(rewrite: Rewrite, site: Site) -> bool:
     """Tell whether the project gives a part of a model that runs here a dtype of its own."""
-    shown = rewrite.graph.setup.uses
+    shown = rewrite.graph.scenario.uses
     for frame in (each.frame for each in paths.call_stack(site)):
         if frame.instance is None:
             continue

@@ -80,7 +80,7 @@ class Rewrite:
         self.add(intent)
 
     def is_used(self, use: str, site: Site) -> bool:
-        shown = self.graph.setup.uses
+        shown = self.graph.scenario.uses
         return use in shown or (use == uses.TORCHSCRIPT and _is_scripted(site.frame, shown))
 
     def best_way(self, *ways: Way) -> "Rewrite | None":

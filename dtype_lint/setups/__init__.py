@@ -1,0 +1,1 @@
+"""Find how a project runs its models, and what each of its files is then checked for."""
