@@ -46,7 +46,8 @@ class _Project:
         from dtype_lint.lint.engine import Engine
         from dtype_lint.lint.settings import SettingsFinder
 
-        self._finder = SettingsFinder(shelf=DiskShelf())
+        self._shelf = DiskShelf()
+        self._finder = SettingsFinder(shelf=self._shelf)
         self._not_accepted = BaselineFilter(self._finder)
         self._engine = Engine()
 
@@ -60,6 +61,7 @@ class _Project:
         source = Source(path, b"", normalise_line_ends(text))
         # flake8 applies `noqa` itself, so that `--disable-noqa` works.
         findings = self._engine.findings(source, settings.policy_for(path), tree, noqa=False)
+        self._shelf.flush()
         return self._not_accepted(describe(source, findings))
 
 

@@ -34,9 +34,15 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _run(options: Namespace) -> bool:
-    finder = SettingsFinder(
-        arguments.overrides(options), shelf=None if options.no_cache else DiskShelf()
-    )
+    shelf = DiskShelf()
+    finder = SettingsFinder(arguments.overrides(options), shelf=None if options.no_cache else shelf)
+    try:
+        return _lint(options, finder)
+    finally:
+        shelf.flush()
+
+
+def _lint(options: Namespace, finder: SettingsFinder) -> bool:
     contents = _read_standard_input(options) if options.paths == ["-"] else {}
     if contents:
         files = [

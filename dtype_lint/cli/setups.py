@@ -21,10 +21,12 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--output-format", choices=("text", "json"), default="text")
     parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
     options = parser.parse_args(argv)
-    finder = SettingsFinder(shelf=None if options.no_cache else DiskShelf())
+    shelf = DiskShelf()
+    finder = SettingsFinder(shelf=None if options.no_cache else shelf)
     folders = dict.fromkeys(map(os.path.dirname, find_files(options.paths or ["."], finder)))
     projects = list(dict.fromkeys(finder.for_folder(each).inference(each) for each in folders))
     write((setups.as_json if options.output_format == "json" else setups.as_text)(projects))
     for problem in (line for each in projects for line in setups.problems(each)):
         say(problem)
+    shelf.flush()
     return 0

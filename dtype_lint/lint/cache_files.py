@@ -49,13 +49,23 @@ def save(path: str, content: dict[str, Any]) -> None:
 
 
 class DiskShelf:
-    """Keeps what is learnt of each project beside the cache of its findings."""
+    """Keeps what is learnt of each project beside the cache of its findings.
+
+    A new folder in a project makes its findings look unsettled, so a lint saves at its end.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, dict[str, Any]] = {}
+
+    def flush(self) -> None:
+        while self._waiting:
+            save(*self._waiting.popitem())
 
     def load(self, root: str, near: str) -> dict[str, Any]:
         return load(path_for(near, f"project {root}"))
 
     def save(self, root: str, near: str, state: dict[str, Any]) -> None:
-        save(path_for(near, f"project {root}"), state)
+        self._waiting[path_for(near, f"project {root}")] = state
 
 
 def _seal(body: bytes) -> bytes:

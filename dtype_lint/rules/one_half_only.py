@@ -28,6 +28,7 @@ unsafe, because float32 is then no longer rounded, and so is narrowing a result 
 """
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -83,7 +84,8 @@ def _refuses_the_other(branch: Branch) -> ast.If | None:
         last = last.orelse[0]
         tests += ast.unparse(last.test)
     raises = guard.true == guard.named and last.orelse and isinstance(last.orelse[0], ast.Raise)
-    return last if raises and "float32" in tests else None
+    is_of_stored_data = "int" in re.findall("[a-z]+", tests)  # As are audio samples or pixels.
+    return last if raises and "float32" in tests and not is_of_stored_data else None
 
 
 def _forgetful_guard(graph: Graph, branch: Branch, casts: list[Value]) -> Iterator[Hazard]:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dtype_lint.analysis import heuristics, paths, queries
 from dtype_lint.analysis.domain import dtypes
 from dtype_lint.analysis.domain.events import Event, Trace
-from dtype_lint.analysis.domain.frames import Site
+from dtype_lint.analysis.domain.frames import Region, Site
 from dtype_lint.analysis.domain.modules import Module
 from dtype_lint.analysis.domain.objects import Class, Instance, Layer, Model, ModelCast, Trainer
-from dtype_lint.analysis.domain.values import NONE, DtypeObject, Items, Text, Value
+from dtype_lint.analysis.domain.values import NONE, DtypeObject, Items, Text, Value, options_of
 from dtype_lint.analysis.interpreter import models
 from dtype_lint.frameworks import ENTRY_POINTS, ops
 from dtype_lint.frameworks.arrays import JAX, TORCH
@@ -111,7 +111,17 @@ class Reader:
                 )
                 holders = (*found.holders, *(self._definition(each.site) for each in runs))
                 found = found._replace(holders=tuple(dict.fromkeys(holders)))
+                if model is None and not self._runs_anything(region):
+                    found = found._replace(subject=records.OWN)
                 yield self._inside_a_layer(found, made.site) if is_in_a_pass else found
+
+    def _runs_anything(self, region: Region) -> bool:
+        """A context that nothing is seen to enter says nothing of which model runs in it."""
+        entered = (e for e in self._of(Act.ENTER_AUTOCAST) if e.region and e.region[0] is region[0])
+        return any(
+            not any(isinstance(each, ast.Yield) for each in ast.walk(event.site.statement))
+            for event in entered
+        )
 
     def _cast_of(self, model: Value | None) -> ModelCast | None:
         """Return the cast of a model that autocast or a trainer runs."""
@@ -212,7 +222,7 @@ class Reader:
     def _policies(self) -> Iterator[SetUp]:
         for event in self._of(Act.SET_POLICY):
             given = next(iter(event.arguments.all()), NONE)
-            for policy in getattr(given, "options", [given]):
+            for policy in options_of(given):
                 dtype = dtypes.as_dtype(policy) or dtypes.SOME
                 precisions = [setups.AUTOCAST, setups.CAST]
                 if isinstance(policy, Text):
@@ -270,13 +280,14 @@ def _is_chosen(dtype: DtypeObject) -> bool:
 
 
 def _dtype_in(value: Value) -> DtypeObject | None:
-    options = map(dtypes.as_dtype, getattr(value, "options", [value]))
+    options = map(dtypes.as_dtype, options_of(value))
     return next((each for each in options if each and each.possible), None)
 
 
 def _models_in(event: Event) -> Iterator[Value]:
     given = event.arguments
-    for value, written in zip(given.values, given.nodes, strict=True):
+    pairs = zip(given.values, given.nodes, strict=True)
+    for value, written in ((o, node) for v, node in pairs for o in options_of(v)):
         if isinstance(value, Instance):
             yield from [value] * bool(value.cls.framework)
         elif isinstance(value, Model | Class) or event.act is Act.HAND_TO_TRAINER:

@@ -38,6 +38,8 @@ def _text(data: bytes) -> str:
 class Gathered:
     def __init__(self, store: Store, overrides: Names) -> None:
         self._store, self._names = store, overrides
+        is_a_package = "__init__.py" in store.paths
+        self._package = f"{os.path.basename(store.root)}/" * is_a_package
         self._python = [each for each in store.paths if each.lower().endswith(PYTHON)]
         others = [each for each in store.paths if each.endswith(config_files.SUFFIXES)]
         self._marks = store.table("marks", "", self._python, self._marks_of)
@@ -49,7 +51,8 @@ class Gathered:
         )
         summaries = self._summaries()
         self.uses = tuple(sorted({use for each in summaries.values() for use in each.uses}))
-        self.problems = {path: each.problem for path, each in self._configs.items() if each.problem}
+        read: dict[str, Config | Summary] = {**self._configs, **summaries}
+        self.problems = {path: each.problem for path, each in read.items() if each.problem}
         self.setups = self._completed(summaries)
 
     @cached_property
@@ -57,6 +60,10 @@ class Gathered:
         from dtype_lint.setups.python_files import PythonFiles
 
         return PythonFiles(self._store.root, self._python, self._names)
+
+    def place(self, found: SetUp) -> str:
+        """Name its line in a way that does not depend on the working directory."""
+        return f"{self._package}{found.path.replace(os.sep, '/')}:{found.line}"
 
     def links(self, definition: Definition) -> tuple[list[Definition], bool, bool]:
         """See `PythonFiles.links`."""
@@ -132,7 +139,7 @@ class Gathered:
             else each
             for each in found
         )
-        return sorted(dict.fromkeys(typed), key=lambda each: (each.path, each.line))
+        return sorted(_merged(typed), key=lambda each: (each.path, each.line))
 
     def _open_types(self, named: set[str]) -> set[str]:
         """A dtype that is chosen at run time is one that the project spells somewhere."""
@@ -170,6 +177,20 @@ class Gathered:
             is_used |= any(request.library in each for each in self._marks.values())
             if is_used and not obeying:
                 yield self._graded(_requested(SetUp(path, line, setups.FLOAT32), request), path)
+
+
+def _merged(found: Iterable[SetUp]) -> Iterable[SetUp]:
+    """Make one of those that differ only in their classes, or in who calls them."""
+    merged: dict[SetUp, SetUp] = {}
+    for each in found:
+        first = merged.setdefault(
+            key := each._replace(classes=(), holders=(), awaits_caller=False), each
+        )
+        merged[key] = first._replace(
+            classes=tuple(dict.fromkeys(first.classes + each.classes)),
+            holders=tuple(dict.fromkeys(first.holders + each.holders)),
+        )
+    return merged.values()
 
 
 def _obeys(launch: Request, settings: Request) -> bool:

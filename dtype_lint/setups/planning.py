@@ -1,6 +1,5 @@
 """Decide what each definition is checked for, from the set-ups that reach it."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -105,7 +104,7 @@ class Planner:
         if not deciding:
             is_float32 = any(not (each.is_half or each.half_types) for each in reaching)
             usual = tuple(each._replace(is_run_in_float32=is_float32) for each in EVERYTHING)
-            return (*usual, *_merged((each, REACHES) for each in with_parts))
+            return (*usual, *self._merged((each, REACHES) for each in with_parts))
         own = [each for each in reaching if each.is_half or each.parts]
         everywhere = [each for each in self._open if each.family == family]
         bearings = [(each, REACHES) for each in own] + [(each, MAY_REACH) for each in everywhere]
@@ -113,20 +112,19 @@ class Planner:
             is_covered = any(each in deciding for each in everywhere)
             others = self._builds_openly if is_covered else deciding
             bearings += [(each, BORROWED) for each in others if each.family == family]
-        return _merged(bearings)
+        return self._merged(bearings)
 
-
-def _merged(bearings: Iterable[tuple[SetUp, int]]) -> tuple[Check, ...]:
-    """Keep the surest set-up for each precision and half type."""
-    surest: dict[tuple[object, ...], Check] = {}
-    for found, bearing in sorted(bearings, key=lambda each: (each[1], each[0].is_open)):
-        for check in _checks_of(found, bearing):
-            key = check.precision, check.parts
-            new = tuple(each for each in check.half_types if (*key, each) not in surest)
-            source = f"{found.in_words(new)} at {found.path.replace(os.sep, '/')}:{found.line}"
-            for each in new:
-                surest[(*key, each)] = check._replace(half_types=new, source=source)
-    return tuple(dict.fromkeys(surest.values()))
+    def _merged(self, bearings: Iterable[tuple[SetUp, int]]) -> tuple[Check, ...]:
+        """Keep the surest set-up for each precision and half type."""
+        surest: dict[tuple[object, ...], Check] = {}
+        for found, bearing in sorted(bearings, key=lambda each: (each[1], each[0].is_open)):
+            for check in _checks_of(found, bearing):
+                key = check.precision, check.parts
+                new = tuple(each for each in check.half_types if (*key, each) not in surest)
+                source = f"{found.in_words(new)} at {self._gathered.place(found)}"
+                for each in new:
+                    surest[(*key, each)] = check._replace(half_types=new, source=source)
+        return tuple(dict.fromkeys(surest.values()))
 
 
 def _checks_of(found: SetUp, bearing: int) -> Iterator[Check]:

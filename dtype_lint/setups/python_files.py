@@ -74,6 +74,8 @@ class PythonFiles:
                 summary.helpers.extend(_helpers(module, lines, summary.setups))
         except (SourceError, RecursionError):
             return summary
+        except Exception as error:
+            return summary._replace(problem=f"internal error, please report it: {error!r}")
         placed = (
             each._replace(line=source.file_line(each.line)) if each.path == path else each
             for each in summary.setups
@@ -101,7 +103,7 @@ class PythonFiles:
             with self._interpreter(module, looked_at) as state:
                 for value in (each for node in bound for each in _referred(node, state)):
                     found |= dict.fromkeys(self._definitions(value))
-        except RecursionError:
+        except Exception:  # What it builds is then out of sight.
             return [], False, True
         called = {each for node in bound for each in module.outline(node).calls}
         factories = (each for each in called if heuristics.FACTORY.fits(each, self._names))

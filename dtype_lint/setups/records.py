@@ -83,8 +83,10 @@ class Summary(NamedTuple):
     uses: list[str]
     helpers: list[str]  # Names whose callers may set a model up through them.
     registered: list[Definition]  # Classes that a hub's loader may return.
+    problem: str = ""  # Why its set-ups could not be read.
 
 
 def summary_from(row: list[Any]) -> Summary:
-    found, uses, helpers, registered = row
-    return Summary([*map(setup_from, found)], uses, helpers, [(a, b) for a, b in registered])
+    found, uses, helpers, registered, problem = row
+    classes = [(path, name) for path, name in registered]
+    return Summary([*map(setup_from, found)], uses, helpers, classes, problem)

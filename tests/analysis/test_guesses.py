@@ -35,6 +35,9 @@ FITS_AND_DOES_NOT = {
     "settings": ("training_args", "hidden"),
     "run-dtypes": ("weight_dtype", "index_dtype"),
     "schedules": ("alphas_cumprod", "sqrt_alphas_cumprod"),
+    "side-code": ("model_test", "train"),
+    "vendored": ("third_party", "models"),
+    "factories": ("build_backbone", "backbone"),
     "autocasts-off": ("disable_autocast", "autocast"),
 }
 

@@ -18,7 +18,7 @@ TORCH = IMPORTS["torch"]
 def check(path, halves=HALF_TYPES):
     text = path.read_text()
     return Checker().check(
-        str(path), text, ast.parse(text), Policy(tuple(RULES), (), Plan(stated_types=halves))
+        str(path), text, ast.parse(text), Policy(tuple(RULES), (), Plan(stated_types=tuple(halves)))
     )
 
 

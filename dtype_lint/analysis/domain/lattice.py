@@ -9,6 +9,7 @@ from operator import is_not
 
 from dtype_lint.analysis.domain import dtypes
 from dtype_lint.analysis.domain.frames import Scope, Site
+from dtype_lint.analysis.domain.objects import Model
 from dtype_lint.analysis.domain.values import (
     A_FLOAT,
     AN_INTEGER,
@@ -242,6 +243,8 @@ def _join_objects(a: Value, b: Value, site: Site) -> Value:
         return plain if is_float and isinstance(other, Items) else other
     options = list(a.options) if isinstance(a, Choice) else [a]
     options += [o for o in (b.options if isinstance(b, Choice) else [b]) if o not in options]
+    if len(options) > _MOST_OPTIONS and all(isinstance(each, Model) for each in options):
+        options[_MOST_OPTIONS - 1] = Model()  # It stands for the rest.
     return Choice(options[:_MOST_OPTIONS])
 
 

@@ -43,9 +43,10 @@ class Evidence(IntEnum):
     """How sure the analysis is that a tensor is half precision."""
 
     DOUBTFUL = 0  # A parameter of code that usually runs in float32.
-    ASSUMED = 1  # A parameter of a plain function.
-    EXPECTED = 2  # An input of a layer.
-    ESTABLISHED = 3  # A weight, a layer's output or a cast.
+    GUESSED = 1  # A parameter of a plain function, whose name says nothing.
+    ASSUMED = 2  # One that is named as an activation.
+    EXPECTED = 3  # An input of a layer.
+    ESTABLISHED = 4  # A weight, a layer's output or a cast.
 
 
 @quick
@@ -297,6 +298,10 @@ SOME_OBJECT = Object()
 NONE, TRUE, FALSE = Object(), Object(), Object()  # Python's own.
 
 _NOT_TENSORS = (Dtype.OBJECT, Dtype.NUMBER)
+
+
+def options_of(value: Value) -> list[Value]:
+    return value.options if isinstance(value, Choice) else [value]
 
 
 def is_tensor(value: Value) -> bool:

@@ -16,6 +16,7 @@ from dtype_lint.analysis.domain.values import (
     Operand,
     Trait,
     Value,
+    options_of,
 )
 from dtype_lint.analysis.graph import Mismatch
 from dtype_lint.analysis.interpreter import calls, expressions, training
@@ -55,7 +56,7 @@ def enter(node: ast.expr, frame: ActiveFrame, *, is_decorator: bool = False) -> 
     if by_name is None and not _may_be_autocast(node, frame, is_decorator):
         return
     made = expressions.evaluate(node, frame)
-    contexts = [e for e in getattr(made, "options", [made]) if isinstance(e, objects.Autocast)]
+    contexts = [e for e in options_of(made) if isinstance(e, objects.Autocast)]
     if contexts:
         region = next((each.region for each in contexts if each.region), None)
     elif by_name and not _is_own_and_plain(node, frame):

@@ -144,6 +144,7 @@ def _field_names(cls: Class) -> list[str]:
 def build(instance: Instance, frame: ActiveFrame) -> None:
     """Run the constructors, so that the attributes are known."""
     instance.built = True
+    cast, instance.cast = instance.cast, None  # That came after the constructor.
     cls, arguments = instance.cls, instance.arguments or Arguments([], [], {}, starred=True)
     if cls.framework == JAX and not cls.find("__init__"):
         _set_fields(instance, arguments, frame)
@@ -166,6 +167,7 @@ def build(instance: Instance, frame: ActiveFrame) -> None:
             functions.call(method, arguments, _NO_NODE, frame)
         else:
             functions.run_root(method, frame.state)
+    instance.cast = cast
     if cls.framework == TORCH and (instance.weights or frame.state.scenario.parts):
         parts.finish_building(instance, frame)
 

@@ -232,6 +232,9 @@ def _subscript(node: ast.Subscript, frame: ActiveFrame) -> Value:
     ):
         return UNKNOWN  # a dict, then; a layer's input may be a dict of activations
     result = tensors.apply(SUBSCRIPT, (value,), (node.value,), UNARY, node, frame)
+    is_unnamed = isinstance(index, Text) and not heuristics.ACTIVATION.fits(index.text, frame.names)
+    if is_unnamed and value.op is Op.PARAMETER and not frame.state.half_weights:
+        result.evidence = min(result.evidence, Evidence.GUESSED)  # Nothing casts a batch.
     is_element = index.dtype not in (Dtype.INT, Dtype.OBJECT)
     if value.dtype is Dtype.WIDE and value.framework == TORCH and is_element:
         result.mark(Trait.WEAK)  # It has no dimensions, and so promotes nothing.

@@ -19,6 +19,7 @@ from dtype_lint.analysis.domain.objects import (
 from dtype_lint.analysis.domain.values import (
     NONE,
     SOME_OBJECT,
+    Choice,
     Dtype,
     DtypeObject,
     Evidence,
@@ -26,6 +27,7 @@ from dtype_lint.analysis.domain.values import (
     Text,
     Trait,
     Value,
+    options_of,
 )
 from dtype_lint.analysis.interpreter import (
     autocasting,
@@ -87,7 +89,7 @@ def method(
         is_late = isinstance(written, ast.Call) and frame.is_in_layer() and not frame.constructing
         if is_late and isinstance(receiver, Layer) and receiver.given is None:
             training.note(Act.MOVE_NEW_LAYER, node, frame, receiver, arguments)
-        return receiver if isinstance(receiver, Model) else None
+        return receiver if isinstance(receiver, Model | Choice) else None
     _touch(written, frame)
     result = cast(receiver, dtype, node, frame)
     while isinstance(written, ast.Call) and isinstance(written.func, ast.Attribute):
@@ -96,18 +98,19 @@ def method(
         return result
     if isinstance(written, ast.Name | ast.Attribute) and _is_held(written, frame):
         statements.assign(written, result, frame)
-    training.note(Act.CAST_MODEL, node, frame, result, arguments)
+    for each in options_of(result):
+        training.note(Act.CAST_MODEL, node, frame, each, arguments)
     return result
 
 
-def cast(receiver: Value, dtype: DtypeObject, node: ast.expr, frame: ActiveFrame) -> Model:
+def cast(receiver: Value, dtype: DtypeObject, node: ast.expr, frame: ActiveFrame) -> Value:
     """Return a copy, as other names may stand for other models that were made the same way."""
+    if isinstance(receiver, Choice):
+        return Choice([cast(each, dtype, node, frame) for each in receiver.options])
     model = receiver if isinstance(receiver, Model) else Model()
     made = _new_cast(dtype, node, frame) if dtype.possible else None
     if weights := parts.lasting(dtype, frame):
-        result = parts.converted(model, weights, made, {})
-        assert isinstance(result, Model)
-        return result
+        return parts.converted(model, weights, made, {})
     return _with_cast(model, made, dtype, frame)
 
 
@@ -123,6 +126,8 @@ def _is_held(written: ast.expr, frame: ActiveFrame) -> bool:
 
 
 def _is_model(value: Value, written: ast.expr, frame: ActiveFrame) -> bool:
+    if isinstance(value, Choice):
+        return any(_is_model(each, written, frame) for each in value.options)
     if isinstance(value, Model):
         return not isinstance(value, Instance) or value.cls.framework == TORCH
     is_computed = value.dtype is Dtype.OBJECT or (value.api and value.op is not Op.MOVE)
@@ -161,7 +166,7 @@ def given_dtype(value: Value, written: ast.expr, frame: ActiveFrame) -> DtypeObj
     """Return the dtype that an argument asks a model to have."""
     if value is NONE:
         return None
-    options = [dtypes.as_dtype(each) or dtypes.SOME for each in getattr(value, "options", [value])]
+    options = [dtypes.as_dtype(each) or dtypes.SOME for each in options_of(value)]
     dtype = lattice.join_all(options, frame.site)
     assert isinstance(dtype, DtypeObject)
     holder = heuristics.spelt_name(getattr(written, "value", written))
@@ -236,8 +241,9 @@ def cast_of(written: ast.expr, frame: ActiveFrame) -> ModelCast | None:
         value = frame.scope.get(key)
         if getattr(getattr(written, "value", None), "id", "") == "self" and frame.instance:
             value = frame.instance.attributes.get(getattr(written, "attr", ""))
-        if isinstance(value, Model) and value.cast:
-            return value.cast
+        casts = [getattr(each, "cast", None) for each in options_of(value or NONE)]
+        if all(casts):
+            return casts[0]
         written = getattr(written, "value", ast.Constant(None))
     return None
 

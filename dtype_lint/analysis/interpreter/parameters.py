@@ -110,6 +110,8 @@ def assume(parameter: ast.arg, frame: Frame) -> Value:
         value.mark(Trait.GIVEN_MASK)
         value.guess = heuristics.MASK.reason(parameter.arg)
     elif value.dtype is Dtype.UNKNOWN and role in heuristics.FLOATING and not frame.constructing:
+        if role is Named.NOTHING_KNOWN and evidence is Evidence.ASSUMED:
+            evidence = Evidence.GUESSED
         if tensor_typed or not annotated or role is Named.ACTIVATION:
             value.dtype, value.evidence, value.guess = (
                 Dtype.HALF,

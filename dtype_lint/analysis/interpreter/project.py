@@ -87,7 +87,8 @@ class Project:
             for _ in range(level - 1):
                 folder = os.path.dirname(folder)
             return os.path.join(folder, *parts)
-        for root in self._roots(folder, seen):
+        above, is_inside, _ = (folder + os.sep).rpartition(f"{os.sep}{parts[0]}{os.sep}")
+        for root in (*self._roots(folder, seen), *[above] * bool(is_inside)):
             top = os.path.join(root, parts[0])
             stem = os.path.join(root, *parts)
             if self.module_file(top, seen) or (len(parts) > 1 and self.module_file(stem, seen)):

@@ -143,7 +143,7 @@ def report(graph: Graph, accepts: Callable[[Value], bool], describe: str) -> Ite
     for anchor, members in groups.items():
         origin, clashes = members[0][0], [clash for _, clash in members]
         evidence = max(evidence_of(each, graph) for each in clashes)
-        least = min(evidence, Evidence.ASSUMED)
+        least = min(evidence, Evidence.GUESSED)
         clashes = [each for each in clashes if evidence_of(each, graph) >= least]
         first, halves = clashes[0], NEITHER
         for clash in clashes:
