@@ -2,9 +2,10 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from dtype_lint.analysis import heuristics
+from dtype_lint.analysis.domain.modules import Module
 from dtype_lint.analysis.domain.outlines import walk
 from dtype_lint.model import uses
 
@@ -21,16 +22,21 @@ _CASTS = frozenset({"half", "bfloat16", "float", "to"})
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def uses_in(tree: ast.Module) -> set[str]:
-    imported = {
-        alias.asname or alias.name: f"{node.module}.{alias.name}"
-        for node in walk(tree)
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    }
-    found = set[str]()
-    for top in tree.body:
+def uses_in(module: Module, lines: Collection[int]) -> set[str]:
+    """Only the definitions that have one of the lines are read, or all if an import has one."""
+    tree, found = module.tree, set[str]()
+    marked = [
+        e for e in tree.body if any(_first_line(e) <= n <= (e.end_lineno or 0) for n in lines)
+    ]
+    is_renamed = any(isinstance(each, ast.Import | ast.ImportFrom) for each in marked)
+    for top in tree.body if is_renamed else marked:
         nodes = walk(top)
+        imported = {name: dotted for dotted, name in module.imported_names.items()} | {
+            alias.asname or alias.name: f"{node.module}.{alias.name}"
+            for node in nodes
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
         calls = [each for each in nodes if isinstance(each, ast.Call)]
         for call in calls:
             found.update(_of_call(call, _dotted(call.func, imported), tree))
@@ -44,6 +50,10 @@ def uses_in(tree: ast.Module) -> set[str]:
             )
             found.update(_retries(nodes))
     return found
+
+
+def _first_line(node: ast.stmt) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
 def _dotted(node: ast.expr, imported: dict[str, str]) -> str:

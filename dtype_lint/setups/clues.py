@@ -9,52 +9,52 @@ SETS_UP, USES = "sets-up", "uses"
 LOADS = "loads"  # With no dtype, which matters since transformers 5.
 _MODEL = r"(?i:model|net|module|vae|coder|backbone|transformer|policy|pipe|llm|self)\w*"
 _DTYPE = r"dtype|16|half|precision|\*\*|getattr"
+# Arguments that are more than a device, or another value's dtype.
+_CHOSEN = r"\((?!\S*(device|cpu|cuda)\S*\)|.*(?<!self)(?<!args)(?<!cfg)(?<!config)\.dtype\b)"
 
 # A word, and a pattern that its line must also match.
 _OF_SETUPS = {
     "autocast": r"^(?!.*(False|is_autocast|get_autocast))",
     "Accelerator(": "",
-    "Trainer(": r"^(?!\s*class )",
+    "Trainer(": "",
     "Fabric(": "",
     "LightningCLI": "",
-    "Arguments(": r"TrainingArguments\((?<!class TrainingArguments\()",
-    "Config(": r"\b[A-Z]{3,4}Config\(",
+    "TrainingArguments(": "",
+    "Config(": r"\b(SFT|Reward|\w*[DPR]PO|KTO|RLOO)Config\(",
     "deepspeed.initialize": "",
     "MixedPrecision": "",
     "set_default_": "set_default_(dtype|tensor_type)",
     "_policy(": r"set_(global|dtype)_policy",
     "set_floatx": "",
-    ".backward(": r"\.backward\(\)",
+    ".backward()": "",
     ".half(": "",
     ".bfloat16(": "",
-    "float16": r"^(?!.*(dtype [=!]=|dtype (not )?i[ns] |finfo|np\.float16))(.*[(=]|.*,$)",
-    "torch_dtype": r"torch_dtype[\"']?\s*[=:]",
+    "float16": r"^(?!.*(dtype [=!]=|dtype (not )?i[ns] |finfo|\bnp\.float16))(.*[(=]|.*,$)",
+    "torch_dtype": r"torch_dtype(=|[\"']:)",
     ".register(": "Auto",
-    ".to(": rf"^\s*([\w.]+|\))\.to\((?=.*({_DTYPE})|$)"
-    rf"|({_MODEL}|\b[A-Z]\w*\(.*\))\.to\((?!\S*device\S*\))",
+    ".to(": rf"^\s*([\w.]+|\))\.to{_CHOSEN}(.*({_DTYPE}).*\))?$"
+    rf"|({_MODEL}|\b[A-Z]\w*\(.*\))\.to{_CHOSEN}",
     ".type(": rf"{_MODEL}\.type\(",
-    "dtype=": r"\b[A-Z]\w*\(.*\bdtype=(args|cfg|config|opts?|FLAGS)\.|from_(pretrained|config)\(",
-    "tree": r"tree[._]map\(.*astype",
+    "dtype=": r"\b[A-Z]\w*\(.*\bdtype=(args|cfg|opts?|FLAGS)\.|from_(pretrained|config)\(",
+    "tree": r"tree[._]map\(.*(astype|cast)",
 }
 _OF_LOADS = {".from_pretrained(": r"^(?!.*(Tokenizer|Config|Processor|Extractor)\w*\.from_)"}
 _CAST_APART = (
-    r"^\s*(\)|[\w.]+\.\w+( = .*|\[.*\])?)\.(half\(|float\(|bfloat16\(|to\((.*(dtype|float|half)|$))"
+    r"^\s*(\)|[\w.]+\.\w+( = .*|\[.*\])?)"
+    r"\.((half|float|bfloat16)\(\)|to\((.*(dtype|float|half).*\))?)$"
 )
 _OF_USES = {
-    "jit": r"\bjit\b",
+    "jit": r"jit\.(script|trace|Script)|import.*\bjit\b|\bjit import",
     "to_torchscript": "",
-    "fx": r"\bfx\b|_fx\b",
+    "fx": r"fx\.Tracer|_fx\(|\bfx import",
+    "symbolic_trace": "",
     "create_feature_extractor": "",
     "export": r"(torch|onnx|export)\.(dynamo_)?export|import.*export",
-    "quantiz": r"quantize(_dynamic|_fx)?\(|quantization\b.*(conv|quant|prep)|import.*quantize",
-    "bit": r"4bit\(|8bitLt\(|load_in_[48]bit\s*=",
-    "nested_tensor": "",
+    "quantiz": r"\bquantize_(dynamic|fx)|quantization(\.| import).*(conv|quant|prep)",
+    "bit": r"4bit\(|8bitLt\(|load_in_[48]bit=",
+    "nested_tensor": r"\bnested\b",
     "GradScaler": "",
-    "isnan": "",
-    "isinf": "",
-    "isneginf": "",
-    "isfinite": "",
-    "nan_to_num": "",
+    **dict.fromkeys(("isnan", "isinf", "isneginf", "isfinite", "nan_to_num"), ""),
     **dict.fromkeys((".half(", ".float(", ".bfloat16(", ".to("), _CAST_APART),
 }
 # These are words that any file of the project may have, and that say what it may be run with.
@@ -69,7 +69,7 @@ _SPELT = {
     trainers.TRAINER: {"TrainingArguments": "", "trl": r"(from|import) trl\b"},
     trainers.LIGHTNING: {"lightning": "import"},
 }
-_NOT_CODE = ("#", ">>>", "...")
+_NOT_CODE = re.compile(r"""\s*(#|>>>|\.\.\.|raise |class (?!.*jit)|f?"[^"]* \w+ \w+ \w+ )|.*`""")
 
 
 def _lines(text: str, clues: dict[str, str]) -> Iterator[int]:
@@ -80,11 +80,7 @@ def _lines(text: str, clues: dict[str, str]) -> Iterator[int]:
             start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
             end = len(text) if end < 0 else end
             line = text[max(start, at - 300) : min(end, at + 300)].partition("  #")[0].rstrip()
-            if (
-                word in line
-                and not line.lstrip().startswith(_NOT_CODE)
-                and re.search(pattern, line)
-            ):
+            if word in line and not _NOT_CODE.match(line) and re.search(pattern, line):
                 yield start
             at = text.find(word, end)
 
@@ -113,9 +109,17 @@ def _calls_of(names: Iterable[str]) -> dict[str, str]:
     return {name: rf"^(?!\s*(def|from|import) ).*(\b{name}\(|(with |@){name}\b)" for name in names}
 
 
-def line_numbers(text: str, helpers: Iterable[str]) -> set[int]:
+def lines_of_setups(text: str, helpers: Iterable[str]) -> set[int]:
+    return _line_numbers(text, _OF_SETUPS | _OF_LOADS | _calls_of(helpers))
+
+
+def lines_of_uses(text: str) -> set[int]:
+    return _line_numbers(text, _OF_USES)
+
+
+def _line_numbers(text: str, clues: dict[str, str]) -> set[int]:
     numbers, line, done = set(), 1, 0
-    for start in sorted({*_lines(text, _OF_SETUPS | _OF_LOADS | _calls_of(helpers))}):
+    for start in sorted({*_lines(text, clues)}):
         line, done = line + text.count("\n", done, start), start
         numbers.add(line)
     return numbers

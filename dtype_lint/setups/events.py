@@ -81,6 +81,7 @@ class Reader:
             tuple(sorted(each.value for each in types[0])),
             types[0] != types[1],
             subject=subject,
+            strength=records.PART if isinstance(model, Layer) and model.api else records.DECIDES,
             classes=tuple(dict.fromkeys(classes)),
             holders=tuple(dict.fromkeys(holders)),
             awaits_caller=subject == records.UNKNOWN and (model is None or len(stack) == 1),

@@ -65,9 +65,10 @@ class PythonFiles:
         try:
             source = self._workspace.load(self._prefix + path)
             module = Module(source.path, source.text, source.parse())
-            summary.uses.extend(sorted(uses_in(module.tree)) if clues.USES in marks else ())
+            if clues.USES in marks:
+                summary.uses.extend(sorted(uses_in(module, clues.lines_of_uses(source.text))))
             if clues.SETS_UP in marks:
-                lines = clues.line_numbers(source.text, helpers)
+                lines = clues.lines_of_setups(source.text, helpers)
                 with self._interpreter(module, looked_at) as state:
                     surveys.run(state, lines)
                     self._read(state, summary)
