@@ -49,6 +49,7 @@ class Check(NamedTuple):
     parts: tuple[Part, ...] = ()
     bearing: int = UNSHOWN
     source: str = ""  # Such as "cast to float16 at serve.py:31".
+    is_trained: bool = False  # A training library runs the model in this precision.
     is_run_in_float32: bool = False  # By an application that has no use for half precision.
 
 
@@ -94,7 +95,7 @@ class Plan(NamedTuple):
 
 def _with_types(check: Check, types: tuple[str, ...]) -> Check:
     if set(types) <= set(check.half_types):
-        return check._replace(half_types=types, is_run_in_float32=False)
+        return check._replace(half_types=types, is_trained=False, is_run_in_float32=False)
     return Check(check.precision, types, check.parts)
 
 

@@ -1,6 +1,7 @@
 """Turn what the interpreter saw one function do to models into set-ups."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from dtype_lint.analysis import heuristics, paths, queries
@@ -56,7 +57,9 @@ class Reader:
             own = [(self._relative(cls.module), cls.module.top_level_name(cls.definition.lineno))]
         given = getattr(model, "arguments", None)
         inner = given.all() if given else []
-        for field in ("children", "items", "options") if not isinstance(model, Trainer) else ():
+        for field in (
+            ("children", "items", "options", "others") if not isinstance(model, Trainer) else ()
+        ):
             held = getattr(model, field, None)
             inner = [*inner, *held] if isinstance(held, list) else inner
         return own + [each for v in inner if depth < 4 for each in self._classes(v, depth + 1)]
@@ -176,7 +179,8 @@ class Reader:
             return
         if found.classes or found.subject == records.UNKNOWN:
             yield self._inside_a_layer(found, event.site)
-        if frame.constructing and found.half_types and not found.is_open:
+        is_written_here = re.search("16|half", ast.unparse(event.node))
+        if frame.constructing and is_written_here and found.half_types and not found.is_open:
             yield self._as_built(found, owner)
 
     def _as_built(self, found: SetUp, owner: Value | None) -> SetUp:

@@ -117,13 +117,17 @@ class Planner:
     def _merged(self, bearings: Iterable[tuple[SetUp, int]]) -> tuple[Check, ...]:
         """Keep the surest set-up for each precision and half type."""
         surest: dict[tuple[object, ...], Check] = {}
-        for found, bearing in sorted(bearings, key=lambda each: (each[1], each[0].is_open)):
+        for found, bearing in sorted(
+            bearings, key=lambda e: (e[1], bool(e[0].request), e[0].is_open)
+        ):
             for check in _checks_of(found, bearing):
                 key = check.precision, check.parts
                 new = tuple(each for each in check.half_types if (*key, each) not in surest)
                 source = f"{found.in_words(new)} at {self._gathered.place(found)}"
                 for each in new:
-                    surest[(*key, each)] = check._replace(half_types=new, source=source)
+                    surest[(*key, each)] = check._replace(
+                        half_types=new, source=source, is_trained=bool(found.request)
+                    )
         return tuple(dict.fromkeys(surest.values()))
 
 

@@ -9,7 +9,6 @@ from operator import is_not
 
 from dtype_lint.analysis.domain import dtypes
 from dtype_lint.analysis.domain.frames import Scope, Site
-from dtype_lint.analysis.domain.objects import Model
 from dtype_lint.analysis.domain.values import (
     A_FLOAT,
     AN_INTEGER,
@@ -29,6 +28,7 @@ from dtype_lint.analysis.domain.values import (
     Traits,
     Value,
     is_tensor,
+    options_of,
 )
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.ops import Op
@@ -67,6 +67,7 @@ _MAY_BE_NONE = frozenset({Trait.MAY_BE_NONE})
 _CHOOSES_PRECISION = re.compile(r"(mixed_)?(b?float|[bf][fp])?16(-mixed|-true)?$|deepspeed|fsdp")
 _TINY = 1e-7
 _MOST_OPTIONS = 4
+_MOST_MODELS = 64
 _MOST_ORIGINS = 4
 
 
@@ -241,16 +242,13 @@ def _join_objects(a: Value, b: Value, site: Site) -> Value:
         plain, other = (a, b) if a.dtype is not Dtype.OBJECT else (b, a)
         is_float = plain.dtype in (Dtype.HALF, Dtype.WIDE)
         return plain if is_float and isinstance(other, Items) else other
-    options = list(a.options) if isinstance(a, Choice) else [a]
-    options += [o for o in (b.options if isinstance(b, Choice) else [b]) if o not in options]
-    if len(options) > _MOST_OPTIONS and all(isinstance(each, Model) for each in options):
-        options[_MOST_OPTIONS - 1] = Model()  # It stands for the rest.
-    return Choice(options[:_MOST_OPTIONS])
+    options = list(dict.fromkeys((*options_of(a), *options_of(b))))
+    return Choice(options[:_MOST_OPTIONS], options[_MOST_OPTIONS:_MOST_MODELS])
 
 
 def _words(*values: Value) -> list[Value]:
     """Return the alternatives, if they are all written out and one of them chooses a precision."""
-    options = [o for each in values for o in (each.options if type(each) is Choice else [each])]
+    options = [o for each in values for o in options_of(each)]
     is_written = all(type(each) is Text or each.const is not None for each in options)
     if is_written and any(_CHOOSES_PRECISION.match(getattr(e, "text", "")) for e in options):
         return list({getattr(each, "text", each.const): each for each in options}.values())

@@ -54,6 +54,7 @@ _TELLING = frozenset({ast.Attribute, ast.Call, ast.BinOp, ast.AugAssign})
 _TRAINERS = ("accelerate", "lightning", "pytorch_lightning", "trl")
 _LIBRARY_NAMES = frozenset({*PACKAGES, *NICKNAMES, *_TRAINERS})
 _ENTRIES = ("forward", "call")
+_OTHER_FRAMEWORKS = ("paddle", "mindspore", "mxnet", "oneflow", "chainer", "jittor", "mlx")
 _WORDS = (*PACKAGES, *_TRAINERS, *(f"{name}." for name in NICKNAMES))
 _IMPORT = re.compile(
     rf"import(?: [\w., *]*?| \([^)]*?)(?:\b(?:{'|'.join(_LIBRARY_NAMES)})\b|\*)"
@@ -190,15 +191,18 @@ def may_use_a_framework(text: str) -> bool:
 
 def uses_a_framework(tree: ast.Module) -> bool:
     """Tell whether a file imports a framework, perhaps through its project, or defines a layer."""
-    has_star = False
+    has_star = has_entry = is_foreign = False
     for node in _statements(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             dotted = [getattr(node, "module", None) or "", *(each.name for each in node.names)]
             if any(each.partition(".")[0] in _LIBRARY_NAMES for each in dotted):
                 return True
             has_star |= "*" in dotted
+            is_foreign |= any(each.partition(".")[0] in _OTHER_FRAMEWORKS for each in dotted)
         elif isinstance(node, ast.FunctionDef) and node.name in _ENTRIES:
-            return True
+            has_entry = True
+    if has_entry and not is_foreign:
+        return True
     return has_star and any(getattr(each, "id", "") in _LIBRARY_NAMES for each in walk(tree))
 
 

@@ -250,8 +250,9 @@ class Items(Object):
 class Choice(Object):
     """One of several callables, or of several words that name a precision."""
 
-    def __init__(self, options: list[Value]) -> None:
+    def __init__(self, options: list[Value], others: Sequence[Value] = ()) -> None:
         self.options = options
+        self.others = others  # Too many to run, though a set-up reaches them too.
 
 
 class DtypeObject(Object):
@@ -301,7 +302,7 @@ _NOT_TENSORS = (Dtype.OBJECT, Dtype.NUMBER)
 
 
 def options_of(value: Value) -> list[Value]:
-    return value.options if isinstance(value, Choice) else [value]
+    return [*value.options, *value.others] if isinstance(value, Choice) else [value]
 
 
 def is_tensor(value: Value) -> bool:

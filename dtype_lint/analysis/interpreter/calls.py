@@ -38,6 +38,7 @@ from dtype_lint.analysis.domain.values import (
     Trait,
     Value,
     is_tensor,
+    options_of,
 )
 from dtype_lint.analysis.graph import MissingDtype
 from dtype_lint.analysis.interpreter import (
@@ -233,7 +234,8 @@ def call(callee: Value, arguments: Arguments, node: ast.expr, frame: ActiveFrame
         fields = dict(zip(callee.fields, arguments.values, strict=False)) | named
         return Items([fields.get(each, UNKNOWN) for each in callee.fields], None, callee.fields)
     if type(callee) is Choice:
-        results = [call(option, arguments, node, frame) for option in callee.options]
+        options = options_of(callee) if frame.state.finds_setups else callee.options
+        results = [call(option, arguments, node, frame) for option in options]
         return lattice.join_all(results, frame.site)
     if type(callee) is Partial:
         bound = callee.arguments

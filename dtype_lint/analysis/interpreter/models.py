@@ -106,7 +106,8 @@ def method(
 def cast(receiver: Value, dtype: DtypeObject, node: ast.expr, frame: ActiveFrame) -> Value:
     """Return a copy, as other names may stand for other models that were made the same way."""
     if isinstance(receiver, Choice):
-        return Choice([cast(each, dtype, node, frame) for each in receiver.options])
+        options = [cast(each, dtype, node, frame) for each in options_of(receiver)]
+        return Choice(options[: len(receiver.options)], options[len(receiver.options) :])
     model = receiver if isinstance(receiver, Model) else Model()
     made = _new_cast(dtype, node, frame) if dtype.possible else None
     if weights := parts.lasting(dtype, frame):

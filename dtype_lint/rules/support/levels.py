@@ -1,36 +1,48 @@
 """The level of a finding, from its rule, its evidence, and the set-up that it holds in."""
 
+from collections.abc import Iterator
+
+from dtype_lint.analysis import paths
 from dtype_lint.analysis.domain.values import Evidence
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import FLOAT16
-from dtype_lint.model.setups import BORROWED, MAY_REACH, Check
+from dtype_lint.model.setups import BORROWED, MAY_REACH, UNSHOWN, Check
 from dtype_lint.rules.support.hazard import LEVELS, Hazard, Rule
 
-_BY_EVIDENCE: dict[Evidence, Level] = {
+_BY_EVIDENCE: dict[Evidence | None, Level] = {
     Evidence.DOUBTFUL: "note",
     Evidence.GUESSED: "warning",
     Evidence.ASSUMED: "warning",
 }
+_RESIDUAL_OVERFLOW, _NO_KERNEL = "MXP301", "MXP105"
 
 
 def level(rule: Rule, hazard: Hazard, check: Check) -> Level:
-    limits = [rule.level, hazard.at_most or "error"]
-    evidence = (
-        hazard.evidence
-        if hazard.evidence is not None or not hazard.about
-        else hazard.about.evidence
-    )
-    if evidence is not None:
-        limits.append(_BY_EVIDENCE.get(evidence, "error"))
-    if evidence is Evidence.GUESSED and check.bearing in (MAY_REACH, BORROWED):
-        limits.append("note")  # No half value is seen to reach it, and it may well prepare data.
-    # Under autocast, what a layer is given may as well be float32.
-    is_unsure = evidence is Evidence.EXPECTED and not check.precision.half_weights
-    if check.bearing == BORROWED or (
-        is_unsure and hazard.about and hazard.about.framework == TORCH
-    ):
-        limits.append("warning")
+    evidence = hazard.evidence
+    if evidence is None and hazard.about is not None:
+        evidence = hazard.about.evidence
+    limits = (rule.level, hazard.at_most or "error", _BY_EVIDENCE.get(evidence, "error"))
+    return min(*limits, *_by_setup(rule, hazard, check, evidence), key=LEVELS.index)
+
+
+def _by_setup(
+    rule: Rule, hazard: Hazard, check: Check, evidence: Evidence | None
+) -> Iterator[Level]:
+    about, precision = hazard.about, check.precision
+    is_torch = about is not None and about.framework in (TORCH, "")
     if check.is_run_in_float32 and rule.level == "warning" and hazard.halves == FLOAT16:
-        limits.append("note")  # Its owner meets the errors on the day of the first cast.
-    return min(limits, key=LEVELS.index)
+        yield "note"  # Its owner meets the errors on the day of the first cast.
+    if is_torch and evidence is Evidence.EXPECTED and not precision.half_weights:
+        yield "warning"  # Under autocast, what a layer is given may as well be float32.
+    is_trained = check.bearing != UNSHOWN and (check.is_trained or precision.autocast)
+    if rule.code == _RESIDUAL_OVERFLOW and is_torch and is_trained:
+        yield "note"  # A stream that is trained in float16 has learnt to fit it.
+    if check.bearing == BORROWED:
+        yield "warning"
+    if check.bearing in (MAY_REACH, BORROWED) and evidence is not None:
+        # No half value is seen to reach it, and it may well prepare or measure data.
+        least = Evidence.EXPECTED if rule.code == _NO_KERNEL else Evidence.ASSUMED
+        is_aside = about is not None and paths.call_stack(about.site)[-1].frame.doubt
+        if evidence < least or (is_aside and rule.level == "error" and not precision.autocast):
+            yield "note"
