@@ -145,7 +145,8 @@ def _held(
     own = checks.get(graph.module.top_level_name(getattr(hazard.node, "lineno", 0)), ())
     fitting = [each for each in own if not hazard.halves.isdisjoint(each.half_types)]
     if fitting:
-        check = min(fitting, key=lambda each: each.bearing)
+        fitting.sort(key=lambda each: each.bearing)
+        check = max(fitting, key=lambda each: LEVELS.index(levels.level(rule, hazard, each)))
         halves = hazard.halves & {Half(name) for each in fitting for name in each.half_types}
     elif own and is_inferred and _names_its_type(hazard):
         check, halves = Check(own[0].precision), hazard.halves

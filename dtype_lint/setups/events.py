@@ -153,6 +153,7 @@ class Reader:
 
     def _casts(self) -> Iterator[SetUp]:
         plain = {getattr(e.subject, "cast", None) for e in self._of(Act.RUN_MODEL) if not e.region}
+        plain -= {getattr(e, "cast", None) for each in self._of(*_HANDED) for e in _models_in(each)}
         for event in self._of(Act.CAST_MODEL, Act.LOAD_MODEL):
             model, site = event.subject, event.site
             cast: ModelCast | None = getattr(model, "cast", None)

@@ -121,7 +121,7 @@ class Planner:
             bearings, key=lambda e: (e[1], bool(e[0].request), e[0].is_open)
         ):
             for check in _checks_of(found, bearing):
-                key = check.precision, check.parts
+                key = check.precision, check.parts, bool(found.request)
                 new = tuple(each for each in check.half_types if (*key, each) not in surest)
                 source = f"{found.in_words(new)} at {self._gathered.place(found)}"
                 for each in new:

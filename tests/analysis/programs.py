@@ -4,7 +4,7 @@
     x  # dtype: half | float32          the dtype of the statement's value
 
 A block fenced as `python torch`, `python tf` or `python jax` gets that framework's usual imports.
-`python file=NAME` is another file of the project, and `toml` is the body of [tool.dtype-lint].
+One with `file=NAME` is another file of the project, and `toml` is the body of [tool.dtype-lint].
 `diff` holds the lines that `--fix` removes and adds, and `diff unsafe` those of `--unsafe-fixes`.
 Notes count only for the rules that the section's settings select.
 """
@@ -51,12 +51,12 @@ def read(page: Path) -> list[Program]:
     for section in re.split(r"^## ", page.read_text(), flags=re.MULTILINE)[1:]:
         text, files, diffs = "", {"pyproject.toml": "[tool.dtype-lint]\n"}, {}
         for language, option, body in _BLOCK.findall(section):
-            if language == "toml":
+            if option.startswith("file="):
+                files[option.removeprefix("file=")] = body
+            elif language == "toml":
                 files["pyproject.toml"] += body
             elif language == "diff":
                 diffs["fix-unsafe" if option else "fix"] = body.splitlines()
-            elif option.startswith("file="):
-                files[option.removeprefix("file=")] = body
             else:
                 text += IMPORTS[option] + body
         programs.append(Program(f"{page.stem}: {section.splitlines()[0]}", text, files, diffs))
@@ -71,7 +71,8 @@ def policy_of(path: Path):
 
 
 def run(path: Path, action="check"):
-    result = Engine().run(FileJob(str(path), policy_of(path), action))
+    length = SettingsFinder().line_length(str(path))
+    result = Engine().run(FileJob(str(path), policy_of(path), action, line_length=length))
     assert result.warnings == ()
     return result
 
