@@ -9,7 +9,7 @@ in. In JAX so is a NumPy scalar. The model then fails as under MXP101.
 Quiet on: parameters and buffers, integers, torch's zero-dimensional tensors, JAX's weak types, and
 values that are only compared.
 
-A layer that is added after the cast, or kept in float32, has the same fault with half-precision input.
+A layer that is added after the cast, or kept in float32, has this fault with half-precision input.
 
 ## Example
 

@@ -109,6 +109,8 @@ def _requests(library: str, name: str, arguments: Arguments, is_told: bool) -> l
     options = dict(_options(arguments))
     if library == trainers.ACCELERATE and arguments.get(2):
         options["mixed_precision"] = _words(arguments.values[2], arguments.nodes[2])
+    if library == trainers.ACCELERATE and arguments.starred:
+        options.setdefault("mixed_precision", [OPEN])
     is_plain = library in (trainers.LIGHTNING, trainers.FABRIC) and not name.endswith("CLI")
     if is_plain and not (arguments.starred or "plugins" in options):
         options.setdefault("precision", ["32"])

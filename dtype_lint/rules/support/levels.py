@@ -15,7 +15,7 @@ _BY_EVIDENCE: dict[Evidence | None, Level] = {
     Evidence.GUESSED: "warning",
     Evidence.ASSUMED: "warning",
 }
-_RESIDUAL_OVERFLOW, _NO_KERNEL = "MXP301", "MXP105"
+_RESIDUAL_OVERFLOW = "MXP301"
 
 
 def level(rule: Rule, hazard: Hazard, check: Check) -> Level:
@@ -39,10 +39,8 @@ def _by_setup(
     if rule.code == _RESIDUAL_OVERFLOW and is_torch and is_trained:
         yield "note"  # A stream that is trained in float16 has learnt to fit it.
     if check.bearing == BORROWED:
-        yield "warning"
-    if check.bearing in (MAY_REACH, BORROWED) and evidence is not None:
-        # No half value is seen to reach it, and it may well prepare or measure data.
-        least = Evidence.EXPECTED if rule.code == _NO_KERNEL else Evidence.ASSUMED
-        is_aside = about is not None and paths.call_stack(about.site)[-1].frame.doubt
-        if evidence < least or (is_aside and rule.level == "error" and not precision.autocast):
-            yield "note"
+        # With a bare guess, no half value is seen to reach it, and it may well prepare data.
+        yield "note" if evidence is Evidence.GUESSED else "warning"
+    is_uncast = about is not None and paths.call_stack(about.site)[-1].frame.doubt
+    if check.bearing in (MAY_REACH, BORROWED) and is_uncast and rule.level == "error":
+        yield "error" if precision.autocast else "note"  # A loss or a metric is seldom cast.
