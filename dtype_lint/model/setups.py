@@ -50,7 +50,7 @@ class Check(NamedTuple):
     bearing: int = UNSHOWN
     source: str = ""  # Such as "cast to float16 at serve.py:31".
     is_trained: bool = False  # A training library runs the model in this precision.
-    is_run_in_float32: bool = False  # By an application that has no use for half precision.
+    avoids_float16: bool = False  # It is run in float32 or bfloat16, though it could be cast.
 
 
 EVERYTHING = (Check(CAST), Check(AUTOCAST))
@@ -95,7 +95,7 @@ class Plan(NamedTuple):
 
 def _with_types(check: Check, types: tuple[str, ...]) -> Check:
     if set(types) <= set(check.half_types):
-        return check._replace(half_types=types, is_trained=False, is_run_in_float32=False)
+        return check._replace(half_types=types, is_trained=False, avoids_float16=False)
     return Check(check.precision, types, check.parts)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ _NEEDS_TRANSFORMERS_5 = re.compile(
     r"""\btransformers(\[[^]]*\])?["'\s]*([>=~]=?|= "[>=^~]+)\s*[5-9]"""
 )
 _MOST_HELPERS = 200
+_MUCH_MORE_OFTEN = 3
 
 
 def is_read(name: str) -> bool:
@@ -133,19 +135,29 @@ class Gathered:
         found = [each for each in found if not each.request or each.request.dtype]
         deciding = (each for each in found if each.strength == records.DECIDES)
         open_types = self._open_types({half for each in deciding for half in each.half_types})
+        if any(e.precision.autocast and e.strength == records.DECIDES for e in found):
+            found = [*map(_under_autocast, found)]
+        spelt = self._spelt_types()
+        avoids_float16 = spelt["bfloat16"] > _MUCH_MORE_OFTEN * spelt["float16"]
         typed = (
-            each._replace(half_types=tuple(sorted({*each.half_types, *open_types})))
+            each._replace(
+                half_types=tuple(sorted({*each.half_types, *open_types})),
+                avoids_float16=avoids_float16 and "float16" not in each.half_types,
+            )
             if each.is_open
             else each
             for each in found
         )
         return sorted(_merged(typed), key=lambda each: (each.path, each.line))
 
+    def _spelt_types(self) -> Counter[str]:
+        """Count the files that spell each half type."""
+        words = (*self._marks.values(), *(each.spelt_types for each in self._configs.values()))
+        return Counter(word for each in words for word in each if word in HALF_TYPES)
+
     def _open_types(self, named: set[str]) -> set[str]:
         """A dtype that is chosen at run time is one that the project spells somewhere."""
-        spelt = {word for each in self._marks.values() for word in each}
-        spelt |= {word for each in self._configs.values() for word in each.spelt_types}
-        return (named | spelt) & {*HALF_TYPES} if named else {*HALF_TYPES}
+        return {*named, *self._spelt_types()} if named else {*HALF_TYPES}
 
     def _loaded(self, found: SetUp) -> SetUp | None:
         if not found.follows_checkpoint:
@@ -191,6 +203,12 @@ def _merged(found: Iterable[SetUp]) -> Iterable[SetUp]:
             holders=tuple(dict.fromkeys(first.holders + each.holders)),
         )
     return merged.values()
+
+
+def _under_autocast(found: SetUp) -> SetUp:
+    """A project that shards in one function and has autocast in another does both at once."""
+    is_sharded = found.request is not None and found.request.library == trainers.FSDP
+    return found._replace(precision=setups.CAST_UNDER_AUTOCAST) if is_sharded else found
 
 
 def _obeys(launch: Request, settings: Request) -> bool:

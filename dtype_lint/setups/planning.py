@@ -103,7 +103,7 @@ class Planner:
         with_parts = [each for each in reaching if not each.is_half and each.half_types]
         if not deciding:
             is_float32 = any(not (each.is_half or each.half_types) for each in reaching)
-            usual = tuple(each._replace(is_run_in_float32=is_float32) for each in EVERYTHING)
+            usual = tuple(each._replace(avoids_float16=is_float32) for each in EVERYTHING)
             return (*usual, *self._merged((each, REACHES) for each in with_parts))
         own = [each for each in reaching if each.is_half or each.parts]
         everywhere = [each for each in self._open if each.family == family]
@@ -126,7 +126,10 @@ class Planner:
                 source = f"{found.in_words(new)} at {self._gathered.place(found)}"
                 for each in new:
                     surest[(*key, each)] = check._replace(
-                        half_types=new, source=source, is_trained=bool(found.request)
+                        half_types=new,
+                        source=source,
+                        is_trained=bool(found.request),
+                        avoids_float16=found.avoids_float16,
                     )
         return tuple(dict.fromkeys(surest.values()))
 

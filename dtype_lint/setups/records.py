@@ -24,6 +24,7 @@ class SetUp(NamedTuple):
     precision: Precision
     half_types: tuple[str, ...] = ()  # Those that it names.
     is_open: bool = False  # It may be another half type too.
+    avoids_float16: bool = False  # It may be that, in a project that all but always has bfloat16.
     family: str = "torch"
     subject: str = UNKNOWN
     strength: str = DECIDES

@@ -22,7 +22,7 @@ class Frame:
     __slots__ = (
         "autocast", "caller", "constructing", "doubt", "evidence", "framework", "halves",
         "in_cycles", "instance", "is_local", "module", "names", "node", "older", "outer", "owner",
-        "parameters", "region", "returns", "scope", "site",
+        "parameters", "region", "returns", "scope", "site", "widens",
     )  # fmt: skip
     site: Site  # The statement that is running.
 
@@ -47,6 +47,7 @@ class Frame:
         self.halves = BOTH
         self.autocast: bool | None = None  # None if nothing says.
         self.region: Region | None = None
+        self.widens = False  # Autocast to float32, which on CUDA casts operands and weights alike.
 
     def is_in_layer(self) -> bool:
         """Tell whether this runs on behalf of a layer, as opposed to a script."""

@@ -52,6 +52,8 @@ def enter(node: ast.expr, frame: ActiveFrame, *, is_decorator: bool = False) -> 
     by_name = switch_of(node, frame)
     if by_name is False:
         frame.autocast, frame.region = False, None
+        written = ast.unparse(node)
+        frame.widens = "float32" in written and not ("False" in written or "cpu" in written)
         return
     if by_name is None and not _may_be_autocast(node, frame, is_decorator):
         return
@@ -63,7 +65,7 @@ def enter(node: ast.expr, frame: ActiveFrame, *, is_decorator: bool = False) -> 
         region = _region(None, _written_arguments(node, frame), node, frame)
     else:
         return
-    outer, frame.autocast = frame.region, region is not None
+    outer, frame.autocast, frame.widens = frame.region, region is not None, False
     frame.region = region and region._replace(loops=frame.state.open_loops)
     if region is not None:
         if outer is not None:  # The cache lasts until the outermost block ends.
@@ -136,7 +138,8 @@ def _region(name: str | None, arguments: Arguments, node: ast.expr, frame: Activ
 
 def set_dtype(result: Value, api: Api, frame: ActiveFrame, asked: DtypeObject | None) -> bool:
     """Give a result the dtype that autocast decides on, and tell whether it does decide."""
-    policy = on_cuda(api) if frame.autocast else Autocast.IGNORES
+    policy = on_cuda(api) if frame.autocast or frame.widens else Autocast.IGNORES
+    policy = Autocast.WIDENS if frame.widens and policy is Autocast.NARROWS else policy
     has_weights = api.returns is Returns.HALF and api.op is not Op.CAST
     if not has_weights and (asked is not None or policy is Autocast.IGNORES):
         return False
@@ -176,7 +179,7 @@ def finish(result: Value, api: Api, frame: ActiveFrame, asked: DtypeObject | Non
             sources = [each for each in _operands(result) if _decides(each)]
         if sources and all(each.has(Trait.NARROWED) for each in sources):
             result.mark(Trait.NARROWED)
-    is_reconciled = frame.autocast and on_cuda(api) is not Autocast.IGNORES
+    is_reconciled = (frame.autocast or frame.widens) and on_cuda(api) is not Autocast.IGNORES
     refuses = api.mixing is Mixing.REFUSES or api.op is Op.MATMUL
     if refuses and frame.autocast is not None and not is_reconciled and result.runs_in_half():
         _note_mismatch(result, api, frame)

@@ -189,7 +189,7 @@ def _context(function: Function, given: Given, node: ast.expr, caller: ActiveFra
     # A short helper is run for each place that calls it, so that its callers' flows stay apart.
     apart = is_short(function) and definition not in caller.state.tensorless
     place = node if apart and caller.state.contexts[definition] < _MOST_CONTEXTS else None
-    switch = caller.halves, caller.autocast, caller.region, caller.constructing
+    switch = caller.halves, caller.autocast, caller.widens, caller.region, caller.constructing
     return definition, function.receiver, function.outer, frozenset(kinds), place, switch
 
 
@@ -220,7 +220,7 @@ def _enter(function: Function, state: State, caller: ActiveFrame | None) -> Acti
             context.constructing,
         )
         frame.halves, frame.autocast, frame.doubt = context.halves, context.autocast, context.doubt
-        frame.region = context.region
+        frame.region, frame.widens = context.region, context.widens
     elif state.float32_file_name:
         _doubt(frame, heuristics.FLOAT32_CODE.reason(state.float32_file_name))
     if caller is not None:

@@ -123,6 +123,8 @@ def check_input(layer: Layer, result: Value, frame: ActiveFrame) -> None:
     api = result.api
     if layer.framework != TORCH or api is None or api.returns is not Returns.HALF or frame.autocast:
         return
+    if frame.widens:
+        return
     result.halves &= weights.halves
     if result.op is not Op.DENSE and weights is dtypes.OF_FLOAT32_PART:
         # A norm with float32 weights takes half precision on most devices, and returns it.

@@ -182,13 +182,13 @@ def _return(node: ast.Return, frame: ActiveFrame) -> bool:
 
 
 def _with(node: ast.With, frame: ActiveFrame) -> bool:
-    before = frame.autocast, frame.region
+    before = frame.autocast, frame.region, frame.widens
     for item in node.items:
         autocasting.enter(item.context_expr, frame)
         if item.optional_vars:
             assign(item.optional_vars, UNKNOWN, frame)
     reached = execute(node.body, frame)
-    frame.autocast, frame.region = before
+    frame.autocast, frame.region, frame.widens = before
     return reached
 
 

@@ -83,7 +83,9 @@ def apply(
     result.traits = traits
     if traits and op in _FORGET_EXTREME and Role.FILL not in roles:
         result.unmark(Trait.HOLDS_HUGE)
-    may_autocast = (frame.autocast or state.under_autocast) and result.framework == TORCH
+    may_autocast = (
+        frame.autocast or frame.widens or state.under_autocast
+    ) and result.framework == TORCH
     if not (may_autocast and autocasting.set_dtype(result, api, frame, dtype)):
         _set_dtype(result, api, frame, dtype)
     if state.half_default and dtype is None and result.origins == (result,):

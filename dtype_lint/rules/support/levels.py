@@ -31,8 +31,8 @@ def _by_setup(
 ) -> Iterator[Level]:
     about, precision = hazard.about, check.precision
     is_torch = about is not None and about.framework in (TORCH, "")
-    if check.is_run_in_float32 and rule.level == "warning" and hazard.halves == FLOAT16:
-        yield "note"  # Its owner meets the errors on the day of the first cast.
+    if check.avoids_float16 and rule.level == "warning" and hazard.halves == FLOAT16:
+        yield "note"  # The errors stay, for the day of the first cast to float16.
     if is_torch and evidence is Evidence.EXPECTED and not precision.half_weights:
         yield "warning"  # Under autocast, what a layer is given may as well be float32.
     is_trained = check.bearing != UNSHOWN and (check.is_trained or precision.autocast)
