@@ -38,7 +38,7 @@ TIMEOUT_SECONDS = 120
 
 @dataclass
 class Case:
-    build: Callable[[], Any]
+    build: Callable[..., Any]
     inputs: dict[str, np.ndarray]
     weights: Arrays = field(default_factory=list)  # Keras: kept from the float32 run
 
@@ -255,10 +255,10 @@ def load_case(name: str, class_name: str, framework: str, data: Record) -> Case:
     inputs = {key: make_input(*shape) for key, shape in shapes.items() if shape}
     config = cls.config_class
 
-    def build() -> Any:
+    def build(**options: Any) -> Any:
         settings = config(**shrink(config, spec["config"], data["sizes"]))
         settings._attn_implementation = "eager"  # fused attention would skip the code under test
-        return cls(settings)
+        return cls(settings, **options)
 
     return Case(build, inputs)
 
