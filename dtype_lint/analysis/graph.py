@@ -12,7 +12,7 @@ from dtype_lint.analysis.domain.frames import Branch, Frame, Site
 from dtype_lint.analysis.domain.objects import Definitions, Layer
 from dtype_lint.analysis.domain.values import HUGE, Clash, Dtype, Operand, Value
 from dtype_lint.analysis.steps import Step, values_at
-from dtype_lint.frameworks.api import Mixing
+from dtype_lint.frameworks.api import Mixing, Quirk
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
@@ -27,6 +27,7 @@ class MissingDtype(NamedTuple):
     node: ast.Call
     site: Site
     parents: str | None
+    is_costly: bool = False  # It has products, for which half precision is chosen.
 
 
 class Mismatch(NamedTuple):
@@ -52,6 +53,8 @@ class Records:
         self.part_clashes: list[Mismatch] = []  # A layer's input, and its weights of another dtype.
         self.traces: list[Trace] = [[]]
         self.accumulations: list[Value] = []
+        self.outputs: list[Value] = []
+        self.read_out: list[Operand] = []
         self.heads: list[Layer] = []
         self.steps: list[Step] | None = None
 
@@ -64,6 +67,8 @@ class Graph:
         self.heads: Sequence[Layer] = records.heads  # The last layers of Keras models.
         self.traces: Sequence[Trace] = records.traces
         self.accumulations: Sequence[Value] = records.accumulations  # `total += x` in a loop.
+        self.outputs: Sequence[Value] = records.outputs  # For callers that are out of sight.
+        self.read_out: Sequence[Operand] = records.read_out  # Half tensors made Python numbers.
         self._records, self.definitions = records, definitions
         self.module = definitions.module
         self.clashes: Sequence[Clash] = records.clashes  # Where an operation refuses a mix.
@@ -130,7 +135,7 @@ class Graph:
 
 
 def _may_mismatch(op: Value) -> bool:
-    is_switched_off = op.site.autocast is False
+    is_switched_off = op.site.autocast is False or op.has_quirk(Quirk.WRITES_OUT)
     if not (op.op is Op.WRITE or is_switched_off) or op.api is None:
         return False
     refuses = op.op is Op.MATMUL or (op.framework == TORCH and op.api.mixing is not Mixing.PROMOTES)

@@ -80,6 +80,7 @@ COUNT = Guess(
     "timestep timesteps t steps counts offsets segments classes thw actions",
     anywhere="seqlens",
 )
+TOKENS = Guess("ids", "ids, which are integers in any precision", last="ids")
 NUMBER = Guess(
     "numbers",
     "a Python number or a setting",
@@ -152,6 +153,11 @@ NORM = Guess(
     "a layer norm or one like it",
     anywhere="norm ln layernorm rmsnorm normalization groupnorm",
     unless="batch",
+)
+HEAD = Guess(
+    "heads",
+    "a layer that may be float32 on purpose",
+    anywhere="head logits classifier router gate final pooler",
 )
 SOFTMAX = Guess("softmaxes", "a softmax", anywhere="softmax")
 WEIGHT = Guess("weights", "a layer's weight", last="weight bias kernel embeddings embedding")

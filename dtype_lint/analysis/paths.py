@@ -45,6 +45,12 @@ def conditions(site: Site) -> dict[str, bool]:
     return found
 
 
+def nearest_test(site: Site) -> ast.expr | None:
+    """Return the test of the innermost `if` whose own body holds a site."""
+    tests = [n.test for n, in_else in _enclosing(site) if isinstance(n, ast.If) and not in_else]
+    return tests[-1] if tests else None
+
+
 def loops(site: Site) -> list[ast.For | ast.While]:
     return [node for node, _ in _enclosing(site) if isinstance(node, ast.For | ast.While)]
 

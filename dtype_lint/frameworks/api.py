@@ -77,6 +77,7 @@ class Quirk(Enum):
     SQUARES_EPSILON = auto()
     RUNNING_PRODUCT = auto()
     SAMPLES_LOGITS = auto()  # With noise of their dtype.
+    WRITES_OUT = auto()  # It is called with `out=`, and so autocast leaves it alone.
 
 
 @cache

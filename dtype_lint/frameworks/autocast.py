@@ -1,7 +1,7 @@
 """What torch's autocast does to the dtype of each operation."""
 
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.api import Api, Autocast
+from dtype_lint.frameworks.api import Api, Autocast, Quirk
 from dtype_lint.frameworks.ops import Op
 
 _IGNORED_OPS = ops.ARITHMETIC | {
@@ -54,6 +54,8 @@ _ON_CUDA = {
 
 def on_cuda(api: Api) -> Autocast:
     """Unlike `autocast_of`, which fixes rely on, this leaves nothing to the device."""
+    if Quirk.WRITES_OUT in api.quirks:
+        return Autocast.IGNORES
     if api.name.startswith(("torch.masked.", "torch.sparse.")) and api.name != "torch.masked.prod":
         return Autocast.IGNORES
     return _ON_CUDA.get(api.name.rpartition(".")[2], Autocast.IGNORES)

@@ -123,7 +123,7 @@ for t in (FUNCTIONS, METHODS):
     t.add("masked_fill", Op.FILL, args=(INPUT, CONDITION, FILL), returns=Returns.FIRST)
     t.add("index_fill", Op.FILL, args=(INPUT, _, INDEX, FILL), returns=Returns.FIRST)
     t.add(
-        "scatter scatter_add scatter_reduce index_add index_copy",
+        "scatter scatter_add scatter_reduce index_add index_copy index_reduce",
         Op.WRITE,
         args=(INPUT, _, INDEX, OTHER),
         returns=Returns.FIRST,
@@ -225,6 +225,7 @@ t.add(
 )
 t.add("linalg.solve linalg.solve_triangular", Op.LINALG, args=BINARY, lacks=BOTH)
 t.add("linalg.lstsq", Op.LINALG, args=BINARY, lacks=BOTH, several=True)
+t.add("nn.init.orthogonal_", Op.LINALG, lacks=BOTH, in_place=True)
 t.add("cdist", Op.LINALG, args=BINARY, lacks=BOTH, quirks=(Quirk.NEVER_NEGATIVE,))
 t.add(
     "fft.fft fft.fft2 fft.fftn fft.rfft fft.rfft2 fft.rfftn",
@@ -273,7 +274,7 @@ _IN_PLACE = (
     "add sub mul div pow neg abs square sqrt rsqrt exp log sigmoid tanh floor relu clamp clip "
     "clamp_min clamp_max triu tril masked_fill index_fill scatter scatter_add index_add "
     "index_copy masked_scatter index_put squeeze unsqueeze nan_to_num ge gt le lt cumsum "
-    "addcmul addcdiv lerp round scatter_reduce erfinv"
+    "addcmul addcdiv lerp round scatter_reduce index_reduce erfinv"
 )
 for name in _IN_PLACE.split():
     base = METHODS[name]

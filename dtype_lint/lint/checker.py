@@ -15,6 +15,7 @@ from dtype_lint.analysis.interpreter import RECURSION_LIMIT, analyse
 from dtype_lint.analysis.interpreter.project import Project
 from dtype_lint.frameworks.arrays import JAX
 from dtype_lint.frameworks.ops import Op
+from dtype_lint.lint import callers
 from dtype_lint.lint.anchors import anchor_at
 from dtype_lint.lint.scenarios import Analysis, analyses
 from dtype_lint.lint.settings import Policy
@@ -31,7 +32,6 @@ from dtype_lint.rules.support.rewrite import span
 # A cast model has every hazard of autocast but this one, which needs an analysis of its own.
 _MISMATCH = "MXP108"
 _MOST_CONTEXTS = 8
-_CLASHES = ("MXP101", "MXP102")
 
 
 class Checked(NamedTuple):
@@ -39,6 +39,7 @@ class Checked(NamedTuple):
 
     findings: list[Finding]
     dependencies: frozenset[str]
+    helpers: frozenset[str] = frozenset()  # See `callers.helpers`.
 
 
 class _Held(NamedTuple):
@@ -63,15 +64,16 @@ class Checker:
         module, dependencies = Module(path, text, tree), set[str]()
         codes = [code for code in RULES if code in policy.codes and code != NOT_CHECKED]
         found: dict[tuple[object, ...], Finding] = {}
-        may_mismatch = False
+        may_mismatch, helpers = False, set[str]()
         for analysis in analyses(module, policy.plan):
             wanted = [_MISMATCH] * (may_mismatch and _MISMATCH in codes)
             if wanted := wanted if analysis.is_covered else codes:
                 with self._graph(module, policy, analysis.scenario, dependencies) as graph:
                     _add(found, _findings(wanted, graph, analysis, policy))
                     may_mismatch = may_mismatch or graph.may_mismatch
+                    helpers |= callers.helpers(graph)
         findings = sorted(found.values(), key=lambda each: (each.line, each.column, each.code))
-        return Checked(findings, frozenset(dependencies - {path}))
+        return Checked(findings, frozenset(dependencies - {path}), frozenset(helpers))
 
     @contextmanager
     def graph(
@@ -109,7 +111,9 @@ class Checker:
 
 def _add(found: dict[tuple[object, ...], Finding], new: Sequence[Finding]) -> None:
     """Keep the worst finding of each place. A mismatch may only repeat the end of a clash."""
-    met = {end.line for each in found.values() if each.code in _CLASHES for end in each.related}
+    met = {
+        end.line for each in found.values() if each.code in callers.CODES for end in each.related
+    }
     for each in new:
         key = each.code, each.line, each.column, each.end_line, each.end_column
         is_worse = key not in found or LEVELS.index(each.level) > LEVELS.index(found[key].level)

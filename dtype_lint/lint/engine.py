@@ -2,7 +2,8 @@
 
 import ast
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dtype_lint.lint import collector
@@ -134,11 +135,37 @@ class Engine:
         if tree is None and not may_use_a_framework(source.text):
             source.check_syntax()
             return []
-        checked = self._get_checker().check(
-            source.path, source.text, tree or source.parse(), policy
-        )
+        tree = tree or source.parse()
+        checked = self._get_checker().check(source.path, source.text, tree, policy)
         self._dependencies |= checked.dependencies
-        return checked.findings
+        if not (checked.helpers and policy.plan.callers):
+            return checked.findings
+        from dtype_lint.lint.anchors import anchor_at
+
+        seen = {each.line: each for each in self._seen_by_callers(source, policy, checked.helpers)}
+        own = {each.line for each in checked.findings}
+        more = [
+            e._replace(anchor=anchor_at(tree, n, e.column)) for n, e in seen.items() if n not in own
+        ]
+        return sorted(checked.findings + more, key=lambda each: (each.line, each.column))
+
+    def _seen_by_callers(
+        self, source: Source, policy: Policy, helpers: frozenset[str]
+    ) -> Iterator[Finding]:
+        from dtype_lint.lint import callers
+
+        workspace = self._workspace or Workspace()
+        if _load_or_empty(source.path, workspace).text != source.text:
+            return  # The callers would import the saved text, which has other lines.
+        codes = tuple(each for each in callers.CODES if each in policy.codes)
+        for path, plan in policy.plan.callers:
+            self._dependencies.add(path)
+            caller = _load_or_empty(path, workspace)
+            if any(name in caller.text for name in helpers):
+                plan = policy.plan._replace(checks=plan.checks, shown=plan.shown, callers=())
+                with suppress(SourceError):  # That file gets its own finding when it is checked.
+                    for finding in self.findings(caller, policy._replace(codes=codes, plan=plan)):
+                        yield from callers.mirrored(finding, source)
 
     def _get_checker(self) -> "Checker":
         if self._checker is None:

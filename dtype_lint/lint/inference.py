@@ -34,7 +34,9 @@ class Inference:
             self.planner = Planner(self.gathered)
 
     def plan(self, path: str) -> Plan:
-        return self.planner.plan(path.removeprefix(self._prefix))
+        path = path.removeprefix(self._prefix)
+        callers = [(self._prefix + e, self.planner.plan(e)) for e in self.gathered.callers_of(path)]
+        return self.planner.plan(path)._replace(callers=tuple(callers))
 
 
 class Projects:

@@ -43,6 +43,7 @@ def analyses(module: Module, plan: Plan) -> list[Analysis]:
     for key in sorted(wanted, key=lambda each: (each != _PLAIN_CAST, each[0] != setups.AUTOCAST)):
         checks, (precision, parts) = wanted[key], key
         is_exact = any(each.bearing == REACHES for own in checks.values() for each in own)
+        is_exact |= bool(plan.stated_modes)
         is_covered = key != _PLAIN_CAST and _is_covered(key, checks, wanted.get(_PLAIN_CAST, {}))
         if not is_covered or precision == setups.AUTOCAST:
             scenario = Scenario(precision, parts, modes, plan.shown, plan.uses, is_exact)

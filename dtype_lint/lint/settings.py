@@ -88,7 +88,9 @@ class Settings(NamedTuple):
         uses = tuple(sorted({*stated.uses, *shown.uses}))
         return self.policy._replace(
             codes=codes,
-            plan=stated._replace(checks=shown.checks, shown=shown.shown, uses=uses),
+            plan=shown._replace(
+                uses=uses, stated_modes=stated.stated_modes, stated_types=stated.stated_types
+            ),
             muted=self.flake8.muted(path) if self.flake8 else (),
         )
 

@@ -15,6 +15,7 @@ class Precision(NamedTuple):
     half_weights: bool
     autocast: bool
     half_default: bool = False  # New tensors are half precision too.
+    is_made_so: bool = False  # It is never cast, so what its code makes float32 stays that.
 
     @property
     def mode(self) -> Mode:
@@ -24,7 +25,8 @@ class Precision(NamedTuple):
 CAST = Precision(half_weights=True, autocast=False)
 AUTOCAST = Precision(half_weights=False, autocast=True)
 CAST_UNDER_AUTOCAST = Precision(half_weights=True, autocast=True)
-HALF_BY_DEFAULT = Precision(half_weights=True, autocast=False, half_default=True)
+MADE_IN_HALF = Precision(half_weights=True, autocast=False, is_made_so=True)
+HALF_BY_DEFAULT = MADE_IN_HALF._replace(half_default=True)
 FLOAT32 = Precision(half_weights=False, autocast=False)
 _OF_MODE = {Mode.CAST.value: CAST, Mode.AUTOCAST.value: AUTOCAST}
 
@@ -65,6 +67,7 @@ class Plan(NamedTuple):
     stated_modes: tuple[str, ...] = ()  # These two are the user's word, and overrule the rest.
     stated_types: tuple[str, ...] = ()
     is_widened: bool = False
+    callers: tuple[tuple[str, "Plan"], ...] = ()  # Some models' files that import its functions.
 
     def widest(self) -> "Plan":
         return self._replace(stated_modes=(), stated_types=(), is_widened=True)
@@ -75,7 +78,8 @@ class Plan(NamedTuple):
             (family, name, tuple(each._replace(source="") for each in own))
             for family, name, own in self.checks
         )
-        return self._replace(checks=checks)
+        callers = tuple((path, plan.without_sources()) for path, plan in self.callers)
+        return self._replace(checks=checks, callers=callers)
 
     def checks_for(self, definition: str, families: Iterable[str]) -> tuple[Check, ...]:
         table = {(family, name): own for family, name, own in self.checks}

@@ -31,7 +31,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import heuristics, queries
+from dtype_lint.analysis import heuristics, paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
@@ -110,6 +110,7 @@ def _hazard(
     to_the_end = partial(regions.widen_to_the_end, start=guard, halves=halves)
     guarded = [each for each in guard.inputs if each.dtype is not Dtype.NUMBER]
     far_from_zero = index is not None and all(map(_stays_positive, guarded))
+    far_from_zero |= index is not None and _is_tested(guard)
     return Hazard(
         guard,
         f"{problem}; do this step in float32 and cast the result back",
@@ -117,6 +118,24 @@ def _hazard(
         Attempt(graph, "Apply the guard in float32", widen, to_the_end),
         only=halves,
         at_most="note" if far_from_zero else None,
+    )
+
+
+def _is_tested(guard: Value) -> bool:
+    """Recognise `length + eps` under `if length > 0.5`."""
+    test = paths.nearest_test(guard.site)
+    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Gt | ast.GtE)):
+        return False
+    bound, tested = (
+        getattr(test.comparators[0], "value", 0),
+        guard.site.scope.get(ast.unparse(test.left)),
+    )
+    is_compared = tested is not None and any(e.node is test for e in tested.users or ())
+    return (
+        is_compared
+        and tested in guard.inputs
+        and isinstance(bound, float | int)
+        and bound > _LEAST_OFFSET
     )
 
 

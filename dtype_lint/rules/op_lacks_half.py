@@ -99,6 +99,8 @@ def _missing_kernel(graph: Graph, value: Value) -> Iterator[Hazard]:
         is_everywhere = value.op is not Op.RESAMPLE
         if value.op is Op.KERNEL and value.api and not any(w in value.api.name for w in _FAMILIES):
             level, is_everywhere = "note", False  # It was run on the CPU, and a GPU may have one.
+        if value.api and value.api.in_place:  # Weights are often filled before any cast.
+            level = "warning" if value.site.frame.instance else "note"
         where = "" if is_everywhere else " on the CPU"
         problem = (
             f"{name} has no kernel for {half_names(lacks)}{where} and raises; compute it in float32"
@@ -178,6 +180,8 @@ def _upcast(rewrite: Rewrite, value: Value, halves: Halves) -> None:
         if value.roles[index] in BINARY and source.dtype not in (Dtype.NUMBER, Dtype.INT)
         if source.dtype is not Dtype.WIDE or source.has(Trait.ON_SOME_PATHS)
     ]
+    if value.api and value.api.in_place:
+        raise Unfixable  # It would fill a copy.
     if paths.is_caught(value.site):
         rewrite.doubts("the code may rely on the exception")
     if value.op is Op.TO_NUMPY:

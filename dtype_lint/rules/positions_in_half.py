@@ -4,7 +4,7 @@
 
 bfloat16 has 769 distinct values among the first 4096 integers, and float16 has 3073. A rounded
 frequency is as bad, because the position multiplies its error. The model stays finite and attends
-to the wrong places.
+to the wrong places. The same holds for a bias that is linear in the position.
 
 Quiet on: angles that are computed in float32 and cast after the sine. Short ranges, positions
 scaled into one turn, frequencies that follow the dtype of positions which the caller gives, and a
@@ -38,14 +38,17 @@ from dtype_lint.analysis.domain.values import Dtype, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Quirk
+from dtype_lint.frameworks.arrays import JAX
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
 from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import regions
-from dtype_lint.rules.support.hazard import Hazard, Rule, related
+from dtype_lint.rules.support.hazard import Hazard, Rule, place, related
 from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP402", "warning", "Positions or frequencies are rounded")
+
+_MOVES = ops.ALIASES | {Op.MOVE}
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
@@ -92,6 +95,44 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "2048 on in float16; count in integers or float32"
             )
             yield Hazard(value, message, at_most=None if _tells_places_apart(value) else "note")
+    yield from _scattered(graph)
+    yield from _linear_biases(graph)
+
+
+def _scattered(graph: Graph) -> Iterator[Hazard]:
+    for product in graph.half_ops(Op.MATMUL) if "one_hot" in graph.module.text else ():
+        made = [each for value in queries.operands(product) for each in queries.sources(value)]
+        if any(e.op is Op.INDICATOR for e in made) and any(map(queries.is_position, made)):
+            message = (
+                "These positions take the dtype of a half-precision one-hot matrix, which rounds "
+                "them (bfloat16 from 256 on); make it in their own dtype"
+            )
+            yield Hazard(product, message)
+
+
+def _linear_biases(graph: Graph) -> Iterator[Hazard]:
+    for cast in graph.half_ops(Op.CAST):
+        if softmax := _as_linear_bias(cast):
+            message = (
+                "Half precision rounds this bias, which grows with the position, so distant "
+                "neighbours get one value; add it to the scores in float32"
+            )
+            ends = [related(softmax, "it decides the attention here")]
+            if (caller := cast.site.frame.caller) and isinstance(cast.dtype_node, ast.Name):
+                ends.append(place(caller.statement, caller, "its dtype is given here"))
+            yield Hazard(cast, message, (*ends,))
+
+
+def _as_linear_bias(cast: Value) -> Value | None:
+    """Return the softmax that takes a narrowed product of positions and slopes."""
+    product = next(iter(queries.sources(cast.inputs[0], _MOVES)), None) if cast.inputs else None
+    if product is None or product.op is not Op.MULTIPLY or product.dtype is not Dtype.WIDE:
+        return None
+    made = [each for factor in product.inputs for each in queries.sources(factor)]
+    counts = any(e.op is Op.RANGE and e.dtype is Dtype.INT and not _is_short(e) for e in made)
+    if not (counts and any(each.op is Op.POWER for each in made)):
+        return None
+    return queries.reaches(cast, (Op.SOFTMAX,), _MOVES | {Op.ADD, Op.FILL})
 
 
 def _follows_buffer(value: Value) -> bool:
@@ -136,6 +177,11 @@ def _rounds(value: Value) -> bool:
         return False
     if value.op is Op.RANGE:
         return not _is_short(value)
+    if value.op is Op.MULTIPLY and value.framework == JAX:  # Weakly typed frequencies give way.
+        weak = (e for e in value.inputs if e.dtype is Dtype.WIDE and e.has(Trait.WEAK))
+        return any(map(queries.angle_sources, weak))
+    if value.framework == JAX and isinstance(value.site.frame.node, ast.Lambda):
+        return False  # A whole tree is cast, which says how the model runs.
     if (
         value.op not in (Op.CAST, Op.CONVERT)
         or not value.inputs

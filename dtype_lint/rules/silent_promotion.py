@@ -6,7 +6,8 @@ A Flax layer with no `dtype=` returns float32, and so does a mix of float32 and 
 JAX or torch. The rest of the model then runs at float32's speed and size, until an op that does
 not promote raises. The values are no less accurate, so comparing them shows nothing.
 
-Quiet on: results that are cast back, and modules that have no dtype at all.
+Quiet on: results that are cast back, and modules that have no dtype at all. It is a warning for
+a Flax sublayer with products whose parent has a dtype, unless that is a head. The rest are notes.
 
 ## Example
 
@@ -28,22 +29,22 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import queries
+from dtype_lint.analysis import heuristics, queries
 from dtype_lint.analysis.domain.frames import Site
 from dtype_lint.analysis.domain.values import Dtype, DtypeObject, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph, MissingDtype
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.edits import Define, InsertAfter
 from dtype_lint.model.intents import Like, MakeLike
-from dtype_lint.rules.support import causes, likes
+from dtype_lint.rules.support import causes, likes, naming
 from dtype_lint.rules.support.hazard import Hazard, Rule, quoted, related
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable, is_plain, span
 
-RULE = Rule("MXP104", "note", "The model silently continues in float32")
+RULE = Rule("MXP104", "warning", "The model silently continues in float32")
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
-    for node, site, dtype in [*graph.missing_dtypes, *_without_policy(graph)]:
+    for node, site, dtype, is_costly in [*graph.missing_dtypes, *_without_policy(graph)]:
         message = (
             f"{quoted(node.func, 'This sublayer')} is not given its parent's dtype, so it returns "
             f"float32 whatever its parent was asked for; pass `dtype={dtype or 'self.dtype'}`"
@@ -55,6 +56,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
             (),
             Attempt(graph, "Pass the parent's dtype", add),
             at=node,
+            at_most=None if is_costly and dtype and not _is_a_head(node, site) else "note",
         )
     refused = {origin for clash in graph.clashes for origin in clash.wide.value.origins}
     for promotion in graph.promotions:
@@ -79,7 +81,17 @@ def check(graph: Graph) -> Iterator[Hazard]:
             else Attempt(graph, "Cast the float32 operand", narrow)
         )
         ends = tuple(related(origin, "becomes float32 here") for origin in made[:3])
-        yield Hazard(op, message, ends, fix, evidence=half.value.evidence)
+        yield Hazard(op, message, ends, fix, at_most="note", evidence=half.value.evidence)
+
+
+def _is_a_head(made: ast.Call, site: Site) -> bool:
+    """A model's last layer, and its router, are often float32 on purpose."""
+    names = [
+        naming.target_of(site.statement),
+        *(ast.unparse(e) for e in made.keywords if e.arg == "name"),
+    ]
+    is_named_so = any(heuristics.HEAD.fits(each, site.frame.names) for each in names)
+    return is_named_so or isinstance(site.statement, ast.Return)
 
 
 def _pass_dtype(rewrite: Rewrite, node: ast.Call, site: Site, dtype: str) -> None:

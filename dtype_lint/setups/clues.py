@@ -7,6 +7,9 @@ from dtype_lint.model import trainers
 
 SETS_UP, USES = "sets-up", "uses"
 LOADS = "loads"  # With no dtype, which matters since transformers 5.
+HELPERS, IMPORTS = "helpers", "from "  # The second is followed by a module's last name.
+_TENSOR_FUNCTION = re.compile(r"\ndef [a-z]")
+_FUNCTION_IMPORT = re.compile(r"\nfrom [\w.]*?(\w+) import (?:\([^)]*?|.*?)\b[a-z]")
 _MODEL = r"(?i:model|net|module|vae|coder|backbone|transformer|policy|pipe|llm|self)\w*"
 _DTYPE = r"dtype|16|half|precision|\*\*|getattr"
 # Arguments that are more than a device, or another value's dtype.
@@ -97,6 +100,11 @@ def marks(text: str) -> list[str]:
     """Return the keys of `_SPELT` that a Python file has, and what it may be worth parsing for."""
     tables = _SPELT | {SETS_UP: _OF_SETUPS, USES: _OF_USES, LOADS: _OF_LOADS}
     found = [mark for mark, clues in tables.items() if _has(text, clues)]
+    found += [HELPERS] * bool(
+        _TENSOR_FUNCTION.search(text) and re.search(r"torch\.|jnp\.|tf\.", text)
+    )
+    if "def forward(" in text or "def call(" in text or "def __call__(" in text:
+        found += sorted({IMPORTS + each for each in _FUNCTION_IMPORT.findall("\n" + text)})
     passes_dtype = LOADS in found and re.search(r"\bdtype[\"']?\s*[=:]\s*([\"']auto|args)", text)
     return [*found, SETS_UP] if passes_dtype else found
 

@@ -219,7 +219,7 @@ class Reader:
             later = self._trace[self._trace.index(change) :]
             made = (e for e in later if e.act in (Act.BUILD_MODEL, Act.LOAD_MODEL))
             built: list[Value | None] = [e.subject for e in made if not e.site.frame.is_in_layer()]
-            precision = setups.CAST if changes[1:] else setups.HALF_BY_DEFAULT
+            precision = setups.MADE_IN_HALF if changes[1:] else setups.HALF_BY_DEFAULT
             for model in built or [None] if _is_chosen(dtype) else ():
                 yield self._setup(
                     change.node, change.site, precision, model, dtype.named, dtype.possible

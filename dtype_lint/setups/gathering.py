@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from dtype_lint.analysis import heuristics
@@ -26,6 +27,7 @@ _NEEDS_TRANSFORMERS_5 = re.compile(
     r"""\btransformers(\[[^]]*\])?["'\s]*([>=~]=?|= "[>=^~]+)\s*[5-9]"""
 )
 _MOST_HELPERS = 200
+_MOST_CALLERS = 3
 _MUCH_MORE_OFTEN = 3
 
 
@@ -72,6 +74,24 @@ class Gathered:
         key = f"links {self._names} {definition[0]} {definition[1]}"
         found, is_class, is_open = self._store.memo(key, lambda e: self._files.links(definition, e))
         return [(path, name) for path, name in found], is_class, is_open
+
+    def callers_of(self, path: str) -> list[str]:
+        """Return the nearest files of models that may import a function from a file."""
+        if clues.HELPERS not in self._marks.get(path, ()):
+            return []
+        word = clues.IMPORTS + _module_name(path).removesuffix(" __init__").rpartition(" ")[2]
+        found = [each for each in self._importers.get(word, ()) if each != path]
+        found.sort(key=lambda each: -len(os.path.commonpath([each, path])))
+        own = (each for each in found if self._strength([each]) == records.DECIDES)
+        return list(islice(own, _MOST_CALLERS))
+
+    @cached_property
+    def _importers(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path, marks in self._marks.items():
+            for mark in marks:
+                found[mark].append(path)
+        return found
 
     def _marks_of(self, path: str, data: bytes) -> list[str]:
         text = _text(data)
@@ -156,8 +176,8 @@ class Gathered:
         return Counter(word for each in words for word in each if word in HALF_TYPES)
 
     def _open_types(self, named: set[str]) -> set[str]:
-        """A dtype that is chosen at run time is one that the project spells somewhere."""
-        return {*named, *self._spelt_types()} if named else {*HALF_TYPES}
+        """A dtype that is chosen at run time is bfloat16, or one that the project spells."""
+        return {*named, *self._spelt_types(), "bfloat16"} if named else {*HALF_TYPES}
 
     def _loaded(self, found: SetUp) -> SetUp | None:
         if not found.follows_checkpoint:

@@ -59,6 +59,7 @@ _WORDS = {
     setups.CAST: "cast to {}",
     setups.AUTOCAST: "mixed {}",
     setups.CAST_UNDER_AUTOCAST: "cast to {} under autocast",
+    setups.MADE_IN_HALF: "built in {}",
     setups.HALF_BY_DEFAULT: "{} by default",
 }
 

@@ -160,3 +160,23 @@ def test_a_comment_that_only_a_setup_needs_is_not_unused(app):
     assert app.values("code", "--unused-noqa") == ["MXP902"]
     app.write("serve.py", HEAD + "model = Net().half()\nmodel.head.float()\n")
     assert app.values("code", "--unused-noqa") == []
+
+
+HELPER = "import torch\n\n\ndef ramp(n, like):\n    return torch.linspace(0, 1, n{})[:, None]\n"
+CALLER = "from tables import ramp\n" + CLASH.replace("x.float()", "x + ramp(4, x)")
+
+
+def test_a_helper_that_is_named_alone_shows_its_callers_clash_and_is_never_stale(app):
+    def found():
+        report = json.loads(app.run("--output-format", "json", "tables.py").stdout)
+        return [(each["code"], each["line"], each["related"][0]["path"]) for each in report]
+
+    app.write("tables.py", HELPER.format(""))
+    assert found() == []
+    app.write("net.py", CALLER)
+    assert found() == [("MXP102", 5, "net.py")]
+    app.write("net.py", CALLER.replace("4, x))", "4, x))  # noqa: MXP102"))
+    assert found() == []
+    app.write("net.py", CALLER)
+    app.write("tables.py", HELPER.format(", dtype=like.dtype"))
+    assert found() == []

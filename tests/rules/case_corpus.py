@@ -1,4 +1,4 @@
-"""The files in fixtures/cases and fixtures/field, each linted, fixed and executed once.
+"""The files in fixtures/cases, field and recent, each linted, fixed and executed once.
 
 Importing the frameworks costs more than running a case, so every step handles all cases together.
 The linter sees a case without its name, comments, docstring or `run` function.
@@ -17,7 +17,9 @@ from common import FIXTURES, Output, Record, execute, lint, verdict
 
 Outputs = dict[str, Output]
 
-PATHS = sorted([*FIXTURES.glob("cases/*/*.py"), *FIXTURES.glob("field/*/*.py")])
+PATHS = [
+    p for name in ("cases", "field", "recent") for p in sorted(FIXTURES.glob(f"{name}/*/*.py"))
+]
 CASES = [read_case(path, n) for n, path in enumerate(PATHS)]
 HAZARDS, CURED, SAFE, WRONG = (
     [case for case in CASES if case.path.parent.name == folder]

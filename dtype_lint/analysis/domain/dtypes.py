@@ -38,6 +38,8 @@ OF_FLOAT32_PART = DtypeObject(Dtype.WIDE)  # Of weights that are known to stay s
 _FLOAT16 = DtypeObject(Dtype.HALF, literal=True, halves=FLOAT16)
 _BFLOAT16 = DtypeObject(Dtype.HALF, literal=True, halves=BFLOAT16)
 COMPLEX = DtypeObject(Dtype.MAYBE_WIDE, literal=True)
+FLOAT8 = DtypeObject(Dtype.UNKNOWN)
+FLOAT8.may_be_float8 = True
 POLICY = Items([MODEL_DTYPE, FLOAT32], SOME_OBJECT, names=("compute_dtype", "variable_dtype"))
 
 _BY_NAME = {
@@ -52,6 +54,7 @@ _BY_NAME = {
             DtypeObject(Dtype.INT, literal=True),
         ),
         ("bool bool_", DtypeObject(Dtype.BOOL, literal=True)),
+        ("float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz", FLOAT8),
         ("complex64 complex128 cfloat", COMPLEX),
     )
     for name in names.split()

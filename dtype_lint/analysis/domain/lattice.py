@@ -264,6 +264,7 @@ def _join_dtypes(a: DtypeObject, b: DtypeObject) -> DtypeObject:
     joined = DtypeObject(kind, max(same, key=lambda each: each.evidence).of if same else None)
     joined.evidence = max((each.evidence for each in same), default=joined.evidence)
     joined.named, joined.possible = a.named | b.named, a.possible | b.possible
+    joined.may_be_float8 = a.may_be_float8 or b.may_be_float8
     return joined
 
 

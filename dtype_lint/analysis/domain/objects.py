@@ -195,7 +195,7 @@ class Instance(Model):
     def __init__(self, cls: Class, arguments: Arguments | None) -> None:
         self.cls, self.arguments = cls, arguments
         self.attributes: dict[str, Value] = {}
-        self.built = False
+        self.built = self.has_run = False
         self.pinned = False  # it computes in float32 whatever the policy
 
 

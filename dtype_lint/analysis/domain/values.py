@@ -258,6 +258,8 @@ class Choice(Object):
 class DtypeObject(Object):
     """A dtype, such as `torch.float32`, which is `literal`, or `x.dtype`, which is `of` x."""
 
+    may_be_float8 = False
+
     def __init__(
         self, kind: Dtype, of: Value | None = None, literal: bool = False, halves: Halves = BOTH
     ) -> None:

@@ -6,6 +6,7 @@ from dtype_lint.analysis import heuristics
 from dtype_lint.analysis.domain import dtypes, lattice
 from dtype_lint.analysis.domain.objects import (
     NO_ARGUMENTS,
+    Arguments,
     Class,
     External,
     Function,
@@ -13,6 +14,7 @@ from dtype_lint.analysis.domain.objects import (
     Layer,
     Model,
     Package,
+    Partial,
     Super,
 )
 from dtype_lint.analysis.domain.values import (
@@ -39,6 +41,7 @@ from dtype_lint.analysis.interpreter import (
     containers,
     expressions,
     functions,
+    layers,
     names,
     parameters,
     parts,
@@ -99,9 +102,13 @@ def read(base: Value, node: ast.Attribute, frame: ActiveFrame) -> Value:
         return base if name in ("name", "as_numpy_dtype", "base_dtype", "type") else UNKNOWN
     if type(base) is Super:
         owner = base.instance.cls.find(name, after=base.owner)
+        if owner is None and name == "forward":
+            return layers.inherited(base.instance, node, frame) or UNKNOWN
         return _method(owner, name, base.instance) if owner else UNKNOWN
     if type(base) is Class:
         owner = base.find(name)
+        if owner is None and name == "apply":
+            return _autograd_forward(base, node)
         return _method(owner, name, base) if owner else _field(base, name, frame) or UNKNOWN
     if type(base) is Layer:
         if name in ("forward", "call", "__call__"):
@@ -113,7 +120,19 @@ def read(base: Value, node: ast.Attribute, frame: ActiveFrame) -> Value:
         return lattice.join_all([read(option, node, frame) for option in base.options], frame.site)
     if isinstance(base, Model) and base.cast and name == "dtype":
         return base.cast.dtype
+    if type(base) is Model and name == "weight":
+        return _unseen_weight(node, frame)
     return UNKNOWN
+
+
+def _autograd_forward(cls: Class, node: ast.expr) -> Value:
+    owner = cls.find("forward") if "torch.autograd.Function" in cls.bases else None
+    if owner is None or any(
+        isinstance(e, ast.Call) for e in owner.methods["forward"].decorator_list
+    ):
+        return UNKNOWN  # `custom_fwd(cast_inputs=...)` decides the dtypes.
+    context: list[Value] = [] if cls.find("setup_context") else [SETTING]
+    return Partial(_method(owner, "forward", cls), Arguments(context, [node] * len(context), {}))
 
 
 def _configured_dtype(node: ast.Attribute, frame: ActiveFrame) -> DtypeObject | None:
@@ -166,12 +185,24 @@ def _of_tensor(base: Value, node: ast.Attribute, frame: ActiveFrame) -> Value:
         return tensors.apply(SUBSCRIPT, (base,), (node.value,), UNARY, node, frame)
     if heuristics.named_as(name, frame.names) is Named.DTYPE:
         return dtypes.MODEL_DTYPE if name == "compute_dtype" else DtypeObject(Dtype.UNKNOWN)
+    if name == "weight" and base.api is None and base.dtype is not Dtype.NUMBER:
+        return _unseen_weight(node, frame)
     is_floating = heuristics.named_as(name, frame.names) in heuristics.FLOATING
     if base.op is Op.CALL and is_floating and not heuristics.FLOAT32_CODE.fits(name, frame.names):
         return base  # a field of what an unknown layer returned
     if base.op is Op.PARAMETER and (logits := parameters.logits_in(base, name, node, frame)):
         return logits
     return SETTING if base.dtype is Dtype.NUMBER else UNKNOWN
+
+
+def _unseen_weight(node: ast.expr, frame: ActiveFrame) -> Value:
+    """It is no `WEIGHT`, which a fix may trust: a quantized layer's holds integers."""
+    if frame.framework != TORCH or frame.constructing or not frame.state.half_weights:
+        return UNKNOWN
+    weight = Value(Op.CALL, Dtype.HALF, node, frame.site)
+    weight.framework, weight.evidence = TORCH, min(frame.evidence, Evidence.GUESSED)
+    weight.guess = heuristics.WEIGHT.reason("weight")
+    return weight
 
 
 def _names_a_weight(name: str, frame: ActiveFrame) -> bool:

@@ -198,7 +198,9 @@ def _note_mismatch(op: Value, api: Api, frame: ActiveFrame) -> None:
     halves = [each for each in floats if each.value.dtype is Dtype.HALF]
     sure = [e for e in halves if frame.state.half_weights or e.value.has(Trait.NARROWED)]
     # Where autocast is turned off, whatever comes in from outside may be half precision.
-    half = next(iter(sure or (halves if frame.autocast is False else ())), None)
+    # And a buffer stays float32, while what a layer is given for it mostly comes from a product.
+    is_open = frame.autocast is False or (op.op is Op.WRITE and op.inputs[0].has(Trait.WEIGHT))
+    half = next(iter(sure or (halves if is_open else ())), None)
     if half is None:
         return
     others = [each for each in floats if each.value.dtype is Dtype.WIDE]

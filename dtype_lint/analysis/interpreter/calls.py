@@ -34,6 +34,7 @@ from dtype_lint.analysis.domain.values import (
     DtypeObject,
     Evidence,
     Items,
+    Operand,
     Text,
     Trait,
     Value,
@@ -56,6 +57,7 @@ from dtype_lint.analysis.interpreter import (
     tensors,
     trainers,
     training,
+    unseen,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
 from dtype_lint.frameworks import (
@@ -102,6 +104,10 @@ def evaluate(node: ast.Call, frame: ActiveFrame) -> Value:
     arguments = arguments_of(node, frame)
     if done := _of_a_model_or_trainer(receiver, name, arguments, node, frame):
         return done
+    is_unseen = type(receiver) in (Value, External) or receiver is frame.instance
+    is_unseen = name in unseen.METHODS and is_unseen and not _defines(receiver, name)
+    if is_unseen and (guessed := unseen.method(name, arguments, node, frame)):
+        return guessed
     if type(receiver) is Value:
         return _tensor_method(receiver, function, arguments, node, frame)
     if type(receiver) is External:
@@ -126,6 +132,10 @@ def evaluate(node: ast.Call, frame: ActiveFrame) -> Value:
     if callee.dtype is not Dtype.OBJECT or callee is NONE or callee is SOME_OBJECT:
         return _unknown_method(receiver, name, arguments, node, frame)
     return call(callee, arguments, node, frame)
+
+
+def _defines(receiver: Value, name: str) -> bool:
+    return isinstance(receiver, Instance) and receiver.cls.find(name) is not None
 
 
 def _of_a_model_or_trainer(
@@ -356,10 +366,14 @@ def _tensor_method(
     if api is None:
         if receiver.dtype is Dtype.NUMBER and not any(map(is_tensor, arguments.values)):
             return SETTING
+        if own := unseen.own_method(name, arguments, frame):
+            return call(own, arguments, node, frame)
         if receiver.api is None and models.runs_a_model(function, frame):
             return models.run(receiver, None, arguments, node, frame)
         return unknown(with_receiver, node, frame)
     if api.returns is Returns.PYTHON:
+        if name in ("item", "tolist") and receiver.dtype is Dtype.HALF:
+            frame.state.records.read_out.append(Operand(receiver, node, frame.site))
         return (
             SHAPE
             if name == "size" and not arguments.values
@@ -378,7 +392,9 @@ def _tensor_method(
     return result
 
 
-def note_missing_dtype(node: ast.expr, frame: ActiveFrame, takes_parents: bool = False) -> bool:
+def note_missing_dtype(
+    node: ast.expr, frame: ActiveFrame, is_costly: bool, takes_parents: bool = False
+) -> bool:
     """Record a sublayer that was not given the dtype of the Flax module that makes it."""
     parent = frame.instance
     dtype = parent.attributes.get("dtype") if parent else None
@@ -389,6 +405,6 @@ def note_missing_dtype(node: ast.expr, frame: ActiveFrame, takes_parents: bool =
     above = (each.frame.instance for each in paths.call_stack(frame.site))
     takes_parents |= any(e and e.attributes.get("dtype") is dtypes.MODEL_DTYPE for e in above)
     if (known or takes_parents) and parent and isinstance(node, ast.Call) and frame.is_local:
-        missing = MissingDtype(node, frame.site, spelt if known else None)
+        missing = MissingDtype(node, frame.site, spelt if known else None, is_costly)
         frame.state.records.missing_dtypes.append(missing)
     return known

@@ -6,7 +6,7 @@ from dtype_lint.analysis import heuristics
 from dtype_lint.analysis.domain import dtypes
 from dtype_lint.analysis.domain.frames import Frame
 from dtype_lint.analysis.domain.modules import CONSTRUCTORS
-from dtype_lint.analysis.domain.objects import Arguments, Class, External, Function, Instance
+from dtype_lint.analysis.domain.objects import Arguments, Class, External, Function, Instance, Layer
 from dtype_lint.analysis.domain.values import (
     FALSE,
     NONE,
@@ -28,7 +28,7 @@ from dtype_lint.analysis.interpreter import (
     tensors,
     training,
 )
-from dtype_lint.analysis.interpreter.state import ActiveFrame
+from dtype_lint.analysis.interpreter.state import ActiveFrame, State
 from dtype_lint.frameworks import OTHER_BASES, library_of_base
 from dtype_lint.frameworks.arrays import JAX, KERAS, NO_FRAMEWORK, TF, TORCH, Framework
 from dtype_lint.frameworks.training import Act
@@ -118,10 +118,35 @@ def instantiate(cls: Class, arguments: Arguments, node: ast.expr, frame: ActiveF
     if cls.framework == JAX and any("dtype" in owner.fields for owner in cls.lineage):
         position = _field_names(cls).index("dtype")
         if arguments.get(position, "dtype") is None and not arguments.starred:
-            calls.note_missing_dtype(
-                node, frame, takes_parents=bool(frame.instance and frame.instance.cls.framework)
-            )
+            is_costly = not heuristics.NORM.fits(cls.definition.name, frame.names)
+            is_sublayer = bool(frame.instance and frame.instance.cls.framework)
+            calls.note_missing_dtype(node, frame, is_costly, takes_parents=is_sublayer)
     return state.instances[key]
+
+
+def annotated_layer(parameter: ast.arg, frame: ActiveFrame) -> Instance | None:
+    """Return the sublayer that a constructor's parameter is annotated as."""
+    annotation = parameter.annotation
+    if not isinstance(annotation, ast.Name) or annotation.id not in frame.module.bindings:
+        return None
+    if frame.state.finds_setups or heuristics.named_as(parameter.arg, frame.names) is Named.NUMBER:
+        return None  # A config would cost an import.
+    cls = names.evaluate_in(frame.state, frame.module, annotation)
+    is_layer = isinstance(cls, Class) and cls.framework and cls.find(cls.framework.entry)
+    return any_instance(cls, frame.state) if is_layer and isinstance(cls, Class) else None
+
+
+def any_instance(cls: Class, state: State) -> Instance:
+    if cls not in state.first_instances:
+        state.first_instances[cls] = Instance(cls, None)
+    return state.first_instances[cls]
+
+
+def given_models(instance: Instance) -> list[Value]:
+    given = instance.arguments.all() if instance.arguments else []
+    return [
+        e for e in given if isinstance(e, Layer) or (isinstance(e, Instance) and e.cls.framework)
+    ]
 
 
 def _pins(arguments: Arguments) -> bool:
@@ -202,6 +227,8 @@ def call(instance: Instance, arguments: Arguments, node: ast.expr, frame: Active
     entry = cls.framework.entry
     owner = cls.find(entry) or cls.find(entry := "__call__")
     if owner is None:
+        if base := layers.inherited(instance, node, frame):
+            return layers.call(base, arguments, node, frame)
         return calls.unknown(arguments, node, frame, layer=bool(cls.framework))
     method = Function(owner.methods[entry], owner.module, owner.outer, owner, instance)
     if entry == "call":

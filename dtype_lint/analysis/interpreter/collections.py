@@ -35,6 +35,9 @@ def _collection(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Val
 def _dict(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
     given = arguments.keywords.values()
     rest = UNKNOWN if arguments.values or arguments.starred else None
+    pairs = getattr(arguments.get(0), "rest", None)
+    if isinstance(pairs, Items) and len(pairs.items) == 2:
+        rest = pairs.items[1]
     made = Items([value for value, _ in given], rest, list(arguments.keywords))
     return made.written([node for _, node in given])
 

@@ -55,6 +55,7 @@ _SMALL_INTEGERS = [
 ]
 _MINUS_ONE = Value(Op.LITERAL, Dtype.NUMBER, traits=AN_INTEGER, const=-1.0)
 _MOST_ITEMS = 200
+_MOST_UNROLLED = 8
 _OF_OBJECTS = frozenset({ast.Is, ast.IsNot, ast.In, ast.NotIn})
 _EQUALITIES = (ast.Eq, ast.NotEq)
 
@@ -220,6 +221,8 @@ def _subscript(node: ast.Subscript, frame: ActiveFrame) -> Value:
     if value.dtype is Dtype.OBJECT:
         return containers.element(value, frame)
     if not is_tensor(value):
+        if type(node.slice) is ast.Call:
+            evaluate(node.slice, frame)
         return value
     index = (
         SOME_OBJECT if type(node.slice) in (ast.Tuple, ast.Slice) else evaluate(node.slice, frame)
@@ -266,6 +269,9 @@ def _comprehension(
 ) -> Value:
     scope = frame.scope
     frame.scope = scope.copy()
+    if isinstance(node, ast.ListComp | ast.GeneratorExp) and (each := _unrolled(node, frame)):
+        frame.scope = scope
+        return each
     for clause in node.generators:
         statements.assign(
             clause.target, containers.element(evaluate(clause.iter, frame), frame), frame
@@ -273,6 +279,20 @@ def _comprehension(
     value = evaluate(node.value if isinstance(node, ast.DictComp) else node.elt, frame)
     frame.scope = scope
     return Items([], value)
+
+
+def _unrolled(node: ast.ListComp | ast.GeneratorExp, frame: ActiveFrame) -> Items | None:
+    """Keep apart the results of `f(t) for t in (q, k, v)`."""
+    clause, *others = node.generators
+    written = getattr(clause.iter, "elts", ())
+    is_plain = all(isinstance(each, ast.Name) for each in written) and not (others or clause.ifs)
+    if not (is_plain and 0 < len(written) <= _MOST_UNROLLED):
+        return None
+    results = []
+    for value in [evaluate(each, frame) for each in written]:
+        statements.assign(clause.target, value, frame)
+        results.append(evaluate(node.elt, frame))
+    return Items(results)
 
 
 def _lambda(node: ast.Lambda, frame: ActiveFrame) -> Value:

@@ -30,6 +30,7 @@ from dtype_lint.analysis.domain.values import (
 from dtype_lint.analysis.heuristics import Named
 from dtype_lint.analysis.interpreter import (
     autocasting,
+    classes,
     containers,
     expressions,
     names,
@@ -115,6 +116,7 @@ def run_root(function: Function, state: State) -> ActiveFrame:
     result = frame.result or UNKNOWN
     for output in filter(is_tensor, result.items if isinstance(result, Items) else [result]):
         output.is_output = True
+        state.records.outputs.append(output)
     return frame
 
 
@@ -231,6 +233,7 @@ def _enter(function: Function, state: State, caller: ActiveFrame | None) -> Acti
         frame.instance = function.outer.instance
     if type(receiver) is Instance:
         frame.instance = receiver
+        receiver.has_run |= name in ENTRY_POINTS
         frame.framework = receiver.cls.framework or frame.framework
         frame.constructing = name in CONSTRUCTORS or (frame.constructing and caller is not None)
         if name in ENTRY_POINTS and receiver.cls.framework:
@@ -328,9 +331,11 @@ def _bind_parameters(frame: ActiveFrame, function: Function, given: Given, starr
             scope[parameter.arg] = function.receiver
         else:
             scope[parameter.arg] = _argument(frame, parameter, default, given, starred)
-    for extra in (spec.vararg, spec.kwarg):
-        if extra is not None:
-            scope[extra.arg] = given[extra.arg][0] if extra.arg in given else UNKNOWN
+    if spec.vararg:
+        scope[spec.vararg.arg] = given.get(spec.vararg.arg, (UNKNOWN,))[0]
+    if spec.kwarg:
+        more = {k: v for k, (v, _) in given.items() if k not in scope and _holds_tensors(v)}
+        scope[spec.kwarg.arg] = Items([*more.values()], UNKNOWN, [*more]) if more else UNKNOWN
     frame.scope = scope
 
 
@@ -387,6 +392,8 @@ def _argument(
 
 
 def _assumed(frame: ActiveFrame, parameter: ast.arg) -> Value:
+    if frame.constructing and (sublayer := classes.annotated_layer(parameter, frame)):
+        return sublayer
     value = parameters.assume(parameter, frame)
     if value.dtype is Dtype.HALF and frame.instance is not None and frame.instance.pinned:
         value.dtype = Dtype.WIDE

@@ -32,7 +32,7 @@ from dtype_lint.analysis.interpreter import (
     training,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
-from dtype_lint.frameworks import ops
+from dtype_lint.frameworks import LAYERS, ops
 from dtype_lint.frameworks.api import Api, Returns
 from dtype_lint.frameworks.arrays import JAX, KERAS, TF, TORCH, Framework
 from dtype_lint.frameworks.ops import Op
@@ -57,7 +57,10 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -
     names_a_half_type = given is not None and bool(given.named)
     if api.framework == JAX and api.returns is Returns.DEFAULT and given is None:
         # Without a dtype of its own, a module is run in float32 or has had its parameters cast.
-        missing = asked is None and not arguments.starred and calls.note_missing_dtype(node, frame)
+        missing = asked is None and not arguments.starred
+        missing = missing and calls.note_missing_dtype(
+            node, frame, api.op in (Op.DENSE, Op.ATTENTION)
+        )
         given = None if missing else DtypeObject(Dtype.MAYBE_WIDE)
         if not missing and asked is None and not arguments.starred and _casts_parameters(frame):
             api, given = _with_cast_parameters(api), None
@@ -81,6 +84,17 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -
         training.note(Act.BUILD_MODEL, node, frame, layer, arguments)
     if api.framework == KERAS and frame.constructing and frame.is_local:
         frame.state.records.keras_layers.append(layer)
+    return layer
+
+
+def inherited(instance: Instance, node: ast.expr, frame: ActiveFrame) -> Layer | None:
+    """Return the layer of torch's own that a class derives from."""
+    api = next(filter(None, map(LAYERS.get, instance.cls.bases)), None)
+    if api is None or api.framework != TORCH:
+        return None
+    layer = Layer(api, Arguments([], [], {}, starred=True))
+    layer.node, layer.framework, layer.made_at = node, TORCH, frame.site
+    layer.weights = instance.weights
     return layer
 
 
@@ -181,6 +195,11 @@ def torch_weight(value: Value, source: ast.expr, node: ast.expr, frame: ActiveFr
     )
     if not floating and is_tensor(value):
         return value
+    if frame.state.is_made_so and value.has(Trait.ASKED_FOR):
+        return value
+    if frame.state.finds_setups and frame.instance and value.asked and value.asked.named:
+        given = Arguments([], [], {"dtype": (value.asked, value.dtype_node or node)})
+        training.note(Act.BUILD_MODEL, node, frame, frame.instance, given)
     dtype = parts.default_weights(frame) if floating else DtypeObject(Dtype.MAYBE_WIDE)
     result = tensors.apply(_TORCH_WEIGHT, (value,), (source,), UNARY, node, frame, dtype)
     result.mark(Trait.WEIGHT)

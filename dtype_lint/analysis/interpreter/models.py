@@ -310,14 +310,26 @@ def attach(target: ast.expr, layer: Value, node: ast.expr, frame: ActiveFrame) -
         return layer
     parent = expressions.evaluate(owner, frame)
     is_in_sight = isinstance(parent, Instance) and parent.cls.find("forward")
+    wrapped = classes.given_models(layer) if isinstance(layer, Instance) else []
     if frame.state.finds_setups:
-        surveys.note_part(target, layer, dtypes.FLOAT32, node, frame)
-    elif isinstance(target, ast.Attribute) and is_in_sight:
-        return parts.converted(layer, dtypes.OF_FLOAT32_PART, None, {})
+        if not _wraps(target, node):
+            surveys.note_part(target, layer, dtypes.FLOAT32, node, frame)
+    elif isinstance(target, ast.Attribute) and is_in_sight and isinstance(parent, Instance):
+        if wrapped and isinstance(layer, Instance):
+            if not layer.built:
+                classes.build(layer, frame)
+            parent.has_run = False
+            frame.state.rewired.append(parent)
+        return parts.converted(layer, dtypes.OF_FLOAT32_PART, None, {id(e): e for e in wrapped})
     holder = Model()
     holder.cast = cast
     training.note(Act.ATTACH_LAYER, node, frame, holder, Arguments([layer], [owner], {}))
     return layer
+
+
+def _wraps(target: ast.expr, made: ast.expr) -> bool:
+    """Recognise `model.part = Adapter(model.part)`, where the old weights keep their dtype."""
+    return ast.unparse(target) in map(ast.unparse, getattr(made, "args", ()))
 
 
 def call_unknown(callee: Value, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
@@ -325,6 +337,8 @@ def call_unknown(callee: Value, arguments: Arguments, node: ast.expr, frame: Act
     written = getattr(node, "func", node)
     if isinstance(callee, Model):
         return run(callee, callee.cast, arguments, node, frame)
+    if "torch_dtype" in arguments.keywords and (loaded := load(callee, arguments, node, frame)):
+        return loaded
     if frame.evidence >= Evidence.EXPECTED:
         return calls.unknown(arguments, node, frame, layer=True)
     if _is_model(callee, written, frame) and not frame.constructing:
@@ -350,6 +364,8 @@ def run(
         result.evidence = Evidence.ESTABLISHED if cast.dtype.named else Evidence.ASSUMED
     elif _returns_half(frame):
         result.dtype, result.evidence = Dtype.HALF, frame.evidence
+        if Mode.CAST in state.scenario.shown:  # Whatever the code that calls it is named.
+            result.evidence = max(result.evidence, Evidence.ASSUMED)
         result.guess = heuristics.MODEL.reason(heuristics.spelt_name(getattr(node, "func", node)))
     elif state.under_autocast:
         result.dtype = Dtype.MAYBE_WIDE  # Trainer and accelerate hand back float32.

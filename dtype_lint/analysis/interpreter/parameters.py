@@ -106,7 +106,9 @@ def assume(parameter: ast.arg, frame: Frame) -> Value:
         value.mark(Trait.NARROWED)
     if frame.framework.has_policy and role in heuristics.FLOATING and _is_given_data(value, frame):
         return value
-    if role is Named.MASK:
+    if role is Named.COUNT and heuristics.TOKENS.fits(parameter.arg, frame.names):
+        value.dtype = value.dtype if frame.framework.has_policy else Dtype.INT
+    elif role is Named.MASK:
         value.mark(Trait.GIVEN_MASK)
         value.guess = heuristics.MASK.reason(parameter.arg)
     elif value.dtype is Dtype.UNKNOWN and role in heuristics.FLOATING and not frame.constructing:

@@ -50,7 +50,7 @@ def runs_in_float32(frame: ActiveFrame) -> bool:
 def lasting(dtype: DtypeObject, frame: ActiveFrame) -> DtypeObject | None:
     """Return what weights are after a cast to a dtype, unless a cast of the whole model follows."""
     state = frame.state
-    is_recast = state.half_weights and not (state.half_default or state.finds_setups)
+    is_recast = state.half_weights and not (state.is_made_so or state.finds_setups)
     if is_recast and frame.constructing and frame.is_in_layer():
         return None
     if dtype.kind is Dtype.HALF:

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from dtype_lint.analysis import queries
+from dtype_lint.analysis import heuristics, queries
 from dtype_lint.analysis.domain.lattice import merge_origins
 from dtype_lint.analysis.domain.values import (
     Clash,
@@ -59,6 +59,9 @@ def mix(result: Value, api: Api, frame: ActiveFrame) -> None:
         result.halves &= inputs[wide].halves
     elif Dtype.MAYBE_WIDE in seen or Dtype.UNKNOWN in seen or Dtype.OBJECT in seen:
         result.dtype = Dtype.MAYBE_WIDE if Dtype.MAYBE_WIDE in seen else Dtype.UNKNOWN
+        if api.op is Op.SUBTRACT and framework == TORCH and _inverts_a_token_mask(result):
+            take_default(result)
+            result.mark(Trait.ON_SOME_PATHS)
     else:
         _mix_without_floats(result, api, seen, inputs[weak] if weak >= 0 else None)
     if framework == TORCH and api.op in _REDUCTIONS and Role.AXIS not in roles:
@@ -67,22 +70,35 @@ def mix(result: Value, api: Api, frame: ActiveFrame) -> None:
         result.unmark(Trait.WEAK)
 
 
+def _inverts_a_token_mask(difference: Value) -> bool:
+    """Recognise `1.0 - mask`, of a mask that comes in beside token ids and so holds integers."""
+    one, mask = difference.inputs[0], difference.inputs[-1]
+    if one.const != 1 or not one.has(Trait.FLOAT):
+        return False
+    return any(
+        each.has(Trait.GIVEN_MASK)
+        and each.op is Op.PARAMETER
+        and any(heuristics.TOKENS.fits_parameter(e) for e in each.site.frame.parameters)
+        for each in queries.sources(mask, ops.ALIASES | {Op.MOVE})
+    )
+
+
 def _mixing(result: Value, api: Api) -> Mixing:
     if not api.framework:  # an operator or an einops call
         if result.framework.has_policy or (result.framework == TORCH and api.op is Op.MATMUL):
             return Mixing.REFUSES
-    elif api.name == "torch.einsum" and not _contracts(result.input(Role.OPTION)):
+    elif api.name == "torch.einsum" and not contracts(result.input(Role.OPTION)):
         return Mixing.PROMOTES
     return api.mixing
 
 
-def _contracts(equation: Value | None) -> bool:
+def contracts(equation: Value | None, axis: str = "[a-zA-Z]") -> bool:
     """Tell whether an einsum sums over an index that its operands share."""
     if not isinstance(equation, Text):
         return True
     operands, _, output = equation.text.partition("->")
-    letters = re.findall("[a-zA-Z]", operands)
-    return any(letters.count(letter) > 1 and letter not in output for letter in letters)
+    letters = re.findall(axis, operands)
+    return any(letters.count(e) > 1 and e not in re.findall(axis, output) for e in letters)
 
 
 def _mix_with_half(

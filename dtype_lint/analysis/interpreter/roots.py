@@ -9,6 +9,7 @@ from dtype_lint.analysis.domain.objects import Class, Function, Instance
 from dtype_lint.analysis.interpreter import classes, functions, statements
 from dtype_lint.analysis.interpreter.state import ActiveFrame, State
 from dtype_lint.frameworks import ENTRY_POINTS
+from dtype_lint.frameworks.arrays import TORCH
 
 _TRAINING = frozenset({
     "backward", "prepare", "unscale_", "gradient", "apply_gradients", "GradScaler",
@@ -64,6 +65,20 @@ def run(state: State) -> None:
             state.pending += _methods(closure, state)
         elif isinstance(closure, Function):
             _run_unvisited(closure, top)
+    for instance in [*state.instances.values(), *state.rewired]:
+        if not instance.has_run and (instance in state.rewired or classes.given_models(instance)):
+            _run_assembled(instance, top)
+
+
+def _run_assembled(instance: Instance, top: ActiveFrame) -> None:
+    """Run a model whose sublayers came from outside, which its class alone does not show."""
+    owner = instance.cls.find("forward") if instance.cls.framework == TORCH else None
+    if owner and owner.module is top.module and not top.state.float32_file_name:
+        if not instance.built:
+            classes.build(instance, top)
+        top.state.records.traces.append([])
+        entry = Function(owner.methods["forward"], owner.module, owner.outer, owner, instance)
+        functions.run_root(entry, top.state)
 
 
 def _is_script(node: ast.stmt) -> bool:
@@ -85,7 +100,25 @@ def _can_matter(function: Function, state: State) -> bool:
         return module.outline(definition).makes_tensors and outlines.computes(
             definition, module.bindings
         )
-    return outlines.computes(definition, module.bindings) or _names_a_half_type(function)
+    return (
+        outlines.computes(definition, module.bindings)
+        or _names_a_half_type(function)
+        or _joins_methods(function)
+        or _assembles(function, state)
+    )
+
+
+def _joins_methods(function: Function) -> bool:
+    """Tell whether it calls several other methods, and so may hand one's result to another."""
+    calls = function.module.outline(function.definition).calls
+    return function.owner is not None and len(calls & function.owner.methods.keys()) > 1
+
+
+def _assembles(function: Function, state: State) -> bool:
+    """Tell whether it makes several of the file's layers, and so may put one into another."""
+    layers = {node.name for node, cls in state.classes.items() if cls.framework == TORCH}
+    calls = function.module.outline(function.definition).calls
+    return function.owner is None and len(layers & calls) > 1
 
 
 def _names_a_half_type(method: Function) -> bool:
@@ -105,18 +138,12 @@ def defer(frame: ActiveFrame) -> None:
     frame.state.pending += reversed(frame.closures)
 
 
-def _instance(cls: Class, state: State) -> Instance:
-    if cls not in state.first_instances:
-        state.first_instances[cls] = Instance(cls, None)
-    return state.first_instances[cls]
-
-
 def _run_layer(cls: Class, top: ActiveFrame) -> None:
     if not cls.framework:
         return
     for name in ENTRY_POINTS:
         if name in cls.methods:
-            instance = _instance(cls, top.state)
+            instance = classes.any_instance(cls, top.state)
             _run_unvisited(Function(cls.methods[name], cls.module, cls.outer, cls, instance), top)
 
 
@@ -125,7 +152,7 @@ def _methods(cls: Class, state: State) -> Iterator[Function]:
         if state.contexts.get(definition):
             continue
         static = "staticmethod" in [getattr(each, "id", "") for each in definition.decorator_list]
-        receiver = None if static else _instance(cls, state)
+        receiver = None if static else classes.any_instance(cls, state)
         yield Function(definition, cls.module, cls.outer, cls, receiver)
 
 

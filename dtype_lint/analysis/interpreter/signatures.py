@@ -1,6 +1,8 @@
 """Match the arguments of a call to the signature of a table's entry."""
 
 import ast
+from copy import copy
+from functools import cache
 
 from dtype_lint.analysis import heuristics
 from dtype_lint.analysis.domain import dtypes
@@ -92,6 +94,8 @@ def apply(
         api, dtype = _variant(api, inputs, roles, arguments, node)
         if api.op in (Op.MAXIMUM, Op.MINIMUM):
             roles = tuple(Role.OTHER if role is Role.AXIS else role for role in roles)
+    if "out" in arguments.keywords and api.op is Op.MATMUL:
+        api = _with_out(api)
     result = tensors.apply(api, inputs, nodes, roles, node, frame, dtype)
     result.dtype_node = dtype_node
     if result.framework == KERAS and frame.framework == TF and ".ops." not in api.name:
@@ -101,6 +105,13 @@ def apply(
     if api.returns is Returns.PAIR and (api.op is Op.RANK or Role.AXIS in roles):
         return Items([result, _INDICES], names=("values", "indices"))
     return result
+
+
+@cache
+def _with_out(api: Api) -> Api:
+    variant = copy(api)
+    variant.quirks += (Quirk.WRITES_OUT,)
+    return variant
 
 
 def _written_to(out: Value, written: ast.expr, result: Value, frame: ActiveFrame) -> Value:

@@ -39,6 +39,7 @@ from dtype_lint.analysis.interpreter import (
     autocasting,
     calls,
     collections,
+    einops_calls,
     layers,
     models,
     promotion,
@@ -79,6 +80,10 @@ def call(callee: External, arguments: Arguments, node: ast.expr, frame: ActiveFr
         return result
     if handler := _HANDLERS.get(kind or callee.name) or collections.handler(kind or callee.name):
         return handler(arguments, node, frame)
+    if callee.name.startswith("einops.") and (
+        result := einops_calls.call(callee.name, arguments, node, frame)
+    ):
+        return result
     if act := TRAINING_FUNCTIONS.get(callee.name):
         return training.function(act, callee, arguments, node, frame)
     is_initializer = "initializer" in callee.name and not callee.name.endswith(("get", "serialize"))
@@ -195,6 +200,11 @@ def _deep_copy(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Valu
 def _tree_map(arguments: Arguments, node: ast.expr, frame: ActiveFrame) -> Value:
     """A tree is taken for one of its leaves."""
     trees = arguments.after(1)
+    if len(trees.values) == 1 and isinstance(listed := trees.values[0], Items) and not listed.rest:
+        parts = (Arguments([arguments.values[0], e], arguments.nodes, {}) for e in listed.items)
+        return Items(
+            [_tree_map(e, signatures.hidden(node, node), frame) for e in parts], None, listed.names
+        )
     if not trees.values or any(each.dtype is Dtype.OBJECT for each in trees.values):
         return calls.unknown(arguments, node, frame)
     hidden: list[ast.expr] = [ast.copy_location(ast.Starred(n, ast.Load()), n) for n in trees.nodes]

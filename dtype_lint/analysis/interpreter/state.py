@@ -43,7 +43,9 @@ class State:
     ) -> None:
         self.module, self.project, self.names = module, project, names
         self.scenario = scenario
-        self.half_weights, self.under_autocast, self.half_default = scenario.precision
+        self.half_weights, self.under_autocast, self.half_default, self.is_made_so = (
+            scenario.precision
+        )
         self.finds_setups = False  # Models are then built, cast and handed over, but not run.
         self.open_loops = 0
         self.may_train = False
@@ -56,6 +58,7 @@ class State:
         self.classes: dict[ast.ClassDef, Class] = {}
         self.instances: dict[Hashable, Instance] = {}
         self.first_instances: dict[Class, Instance] = {}
+        self.rewired: list[Instance] = []  # Models that got a sublayer after they were cast.
         self.pending: list[Value] = []  # Closures and local classes that may never be called.
         self.calls: dict[Hashable, ActiveFrame] = {}
         self.contexts: defaultdict[ast.AST, int] = defaultdict(int)  # How often each has run.

@@ -277,11 +277,16 @@ def at_returns(rewrite: Rewrite, clashes: list[Clash]) -> None:
             raise Unfixable
         before = upcasts[result.callee].inputs[0]
         for returned in result.callee.returns:
-            if returned.value.dtype is Dtype.WIDE:
+            if returned.value.dtype is not Dtype.WIDE:
+                continue
+            # In torch the weights' dtype changes only a model that is cast, and that one raised.
+            is_apart = likes.has_parts_apart(rewrite, clash.op.site)
+            like = None if is_apart else likes.of_model(rewrite, returned.site, [])
+            if like is None:
                 like = likes.tied(before, returned.site) or likes.guessed(rewrite, returned.site)
                 like = likes.floating(like, before, returned.site)
-                casts.cast(rewrite, returned, returned.value.framework, like)
-        rewrite.doubts("other callers may count on float32")
+                rewrite.doubts("other callers may count on float32")
+            casts.cast(rewrite, returned, returned.value.framework, like)
 
 
 def boundary(wide: Operand) -> Operand | None:

@@ -1,6 +1,7 @@
 """Report and fix float32 that reaches an op which refuses to mix it with half precision."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,7 +16,7 @@ from dtype_lint.frameworks.arrays import JAX
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.findings import Related
 from dtype_lint.model.halves import BOTH, NEITHER, Halves
-from dtype_lint.rules.support import causes, meetings
+from dtype_lint.rules.support import casts, causes, meetings
 from dtype_lint.rules.support.hazard import (
     Hazard,
     guesses_behind,
@@ -26,6 +27,7 @@ from dtype_lint.rules.support.hazard import (
 )
 from dtype_lint.rules.support.rewrite import Attempt
 
+BECOMES_FLOAT32 = "becomes float32 here"
 _PROMOTES = "promotes half precision to float32 here"
 _RETURNED = "is returned here"
 _BUFFERED = "`from_pretrained` does not cast this buffer"
@@ -49,17 +51,44 @@ def evidence_of(clash: Clash, graph: Graph) -> Evidence:
     is_exact = graph.scenario.is_exact
     if (_is_in_kept_layer(clash.op.site) and not is_exact) or _reads_weights_outside_a_call(clash):
         return Evidence.DOUBTFUL
-    is_off = any(origin.site.autocast is False for origin in wide.origins)
+    if _is_in_a_float32_norm(clash, is_exact):
+        return Evidence.DOUBTFUL
+    is_off = any(e.site.autocast is False and paths.conditions(e.site) for e in wide.origins)
     if wide.has(Trait.ON_SOME_PATHS) and is_off and not graph.scenario.precision.autocast:
         return Evidence.DOUBTFUL  # that path is for autocast, under which nothing raises
     # Imported code was run without the settings that choose between its paths.
     doubtful = wide.has(Trait.ON_SOME_PATHS) or not frame.is_local
     if (clash.half is None or clash.half.value.has(Trait.WEIGHT)) and not is_exact:
         modules = {frame.module, *(origin.site.frame.module for origin in wide.origins)}
-        if wide.has(Trait.UPCAST) and any(module.float32_layers for module in modules):
+        listed = [name for module in modules for name in module.float32_layers]
+        if wide.has(Trait.UPCAST) and _may_be_listed(clash, listed):
             return Evidence.DOUBTFUL
         doubtful |= wide.op is Op.CAST and wide.node is clash.wide.node
     return min(evidence, Evidence.ASSUMED) if doubtful else evidence
+
+
+def _is_in_a_float32_norm(clash: Clash, is_exact: bool) -> bool:
+    """A norm that upcasts its input has float32 weights, where a converter casts layer by layer."""
+    frame, op = clash.op.site.frame, clash.op
+    if (
+        op.op not in (Op.NORM, Op.BATCH_NORM)
+        or not frame.owner
+        or not casts.is_upcast(clash.wide.value)
+    ):
+        return False
+    is_singled_out = re.search(
+        rf"isinstance\(.*\b{frame.owner.definition.name}\b", frame.module.text
+    )
+    is_inherited = op.layer is not None and heuristics.callee_name(op.node) == "forward"
+    return bool(is_singled_out) or (is_inherited and not is_exact)
+
+
+def _may_be_listed(clash: Clash, listed: list[str]) -> bool:
+    """A list of layers that stay float32 matches parts of names, anywhere on the way to them."""
+    statements = (each.statement for each in paths.call_stack(clash.op.site))
+    written = [clash.half.node if clash.half else clash.op.node, *statements] if listed else []
+    text = " ".join(ast.unparse(each) for each in written if not hasattr(each, "body"))
+    return any(name.rpartition(".")[2] in text for name in listed)
 
 
 def _reads_weights_outside_a_call(clash: Clash) -> bool:
@@ -216,7 +245,7 @@ def _ends(
     met = [place(c.wide.node, c.wide.site, "meets half precision here") for c in clashes]
     ends = met[:1]
     if not origin.site.is_local:
-        ends.append(related(origin, "becomes float32 here"))
+        ends.append(related(origin, BECOMES_FLOAT32))
     steps = _steps(graph, first.wide)
     kinds = (_BUFFERED, _PROMOTES, _RETURNED)
     firsts = [next((s for s in steps if s.message == kind), None) for kind in kinds]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.analysis import paths
-from dtype_lint.analysis.domain.values import Evidence
+from dtype_lint.analysis import paths, queries
+from dtype_lint.analysis.domain.values import Dtype, Evidence, Value
 from dtype_lint.frameworks.arrays import TORCH
+from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.findings import Level
 from dtype_lint.model.halves import FLOAT16
 from dtype_lint.model.setups import BORROWED, MAY_REACH, UNSHOWN, Check
@@ -41,6 +42,14 @@ def _by_setup(
     if check.bearing == BORROWED:
         # With a bare guess, no half value is seen to reach it, and it may well prepare data.
         yield "note" if evidence is Evidence.GUESSED else "warning"
-    is_uncast = about is not None and paths.call_stack(about.site)[-1].frame.doubt
+    is_uncast = about is not None and _is_uncast(about)
     if check.bearing in (MAY_REACH, BORROWED) and is_uncast and rule.level == "error":
         yield "error" if precision.autocast else "note"  # A loss or a metric is seldom cast.
+
+
+def _is_uncast(value: Value) -> bool:
+    """Tell whether it is in code that usually runs in float32, and is no model's output."""
+    if not paths.call_stack(value.site)[-1].frame.doubt:
+        return False
+    earlier = queries.upstream_while(value, lambda each: each.dtype is Dtype.HALF, 40)
+    return not any(e.op is Op.CALL and e.dtype is Dtype.HALF and e.inputs for e in earlier)

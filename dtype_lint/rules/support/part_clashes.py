@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import certainty
+from dtype_lint.analysis import certainty, queries
 from dtype_lint.analysis.domain.values import Clash, Dtype, Operand, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.model.intents import CastLike
-from dtype_lint.rules.support import likes
+from dtype_lint.rules.support import casts, likes
 from dtype_lint.rules.support.hazard import Hazard, half_names, quoted, related
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
@@ -45,12 +45,18 @@ def _of_a_layer(graph: Graph, op: Value, given: Operand, its: str, weights: str)
     return Hazard(
         None,
         message,
-        (related(given.value, f"it is {its} from here"),),
+        (related(given.value if is_half else _widened_at(given.value), f"it is {its} from here"),),
         Attempt(graph, _CURE, partial(_cast_input, op=op, given=given)),
         (given.value.halves if is_half else op.halves) & op.site.halves,
         op.node,
         evidence=given.value.evidence if is_half else None,
     )
+
+
+def _widened_at(wide: Value) -> Value:
+    earlier = queries.upstream_while(wide, casts.is_wide, 40)
+    steps = (e for e in earlier if casts.is_wide(e) and e.api and e.runs_in_half())
+    return next((e for e in steps if any(v.dtype is Dtype.HALF for v in e.inputs)), wide)
 
 
 def _cast_input(rewrite: Rewrite, op: Value, given: Operand) -> None:

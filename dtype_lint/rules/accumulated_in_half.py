@@ -1,0 +1,118 @@
+"""A computation adds up many terms in a half-precision total, mean or recurrent state.
+
+## Why
+
+A product sums in float32 and rounds once. A loop over chunks rounds after each, and bfloat16 drops
+whatever is below 1/256 of the total. A scattered mean counts in its own dtype too, and a recurrent
+state that is stored in half precision loses a slow decay at every token.
+
+Quiet on: float32 totals, what is written once, and loops over layers or experts. Moving averages
+and metrics are MXP504's.
+
+## Example
+
+```diff
+ def chunked_weight_gradient(x, grad_output, weight, chunk=2):
+-    total = torch.zeros_like(weight)
++    total = torch.zeros_like(weight, dtype=torch.float32)
+     for start in range(0, len(x), chunk):
+```
+
+## Fix
+
+The total or the state is made in float32. Unsafe, because whatever reads it then gets float32. A
+scattered mean has no fix: upcast the rows and their destination together.
+"""
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from dtype_lint.analysis import heuristics, paths, queries
+from dtype_lint.analysis.domain.values import Dtype, Evidence, Value
+from dtype_lint.analysis.graph import Graph
+from dtype_lint.frameworks import ops
+from dtype_lint.frameworks.ops import Op
+from dtype_lint.rules.support import model_casts
+from dtype_lint.rules.support.hazard import Hazard, Rule, related
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
+
+RULE = Rule("MXP408", "warning", "Many terms are accumulated in half precision")
+
+_MOVES = ops.ALIASES | {Op.MOVE}
+_RECURRENCE = ops.SAME_VALUES | ops.ARITHMETIC
+
+
+def check(graph: Graph) -> Iterator[Hazard]:
+    for total in graph.accumulations:
+        if total.site.is_local and (zeros := _start_of_chunked_sum(total)):
+            message = (
+                "This total is rounded to half precision after each chunk, so it stops growing; "
+                "add up in float32, and cast once at the end"
+            )
+            yield Hazard(total, message, (related(zeros, "it starts here"),), _fix(graph, zeros))
+    for write in graph.half_ops(Op.WRITE):
+        if _is_scattered_mean(write):
+            message = (
+                "This mean sums and counts in half precision, where both stop growing (bfloat16 "
+                "at 256); compute it in float32"
+            )
+            yield Hazard(write, message)
+        elif _stores_a_recurrence(write):
+            message = (
+                "This state is updated in float32 but stored in half precision, which loses a "
+                "slow decay at each step; store it in float32"
+            )
+            made = _maker(write.inputs[0])
+            ends = (related(made, "it is made here"),) if made else ()
+            if made or write.evidence > Evidence.GUESSED:
+                yield Hazard(write, message, ends, _fix(graph, made) if made else None)
+
+
+def _maker(total: Value) -> Value | None:
+    found = queries.sources(total, _MOVES | {Op.ADD})
+    return next((e for e in found if e.op is Op.FILLED and e.dtype is Dtype.HALF), None)
+
+
+def _start_of_chunked_sum(total: Value) -> Value | None:
+    """Return the zeros to which a loop over chunks adds a product or a sum of each."""
+    loops = paths.loops(total.site)
+    over = getattr(loops[-1], "iter", None) if loops else None
+    name, bounds = heuristics.callee_name(over) if over else "", getattr(over, "args", ())
+    is_chunked = name in ("split", "chunk") or (name == "range" and len(bounds) == 3)
+    is_chunked |= name == "range" and "chunk" in ast.unparse(bounds[-1]) if bounds else False
+    written = getattr(total.node, "target", None)
+    if not is_chunked or isinstance(written, ast.Subscript):  # Each slice is written once.
+        return None
+    terms = (each for value in total.inputs for each in queries.sources(value, _MOVES))
+    is_reduced = any(each.op in (Op.MATMUL, Op.SUM) for each in terms)
+    return _maker(total) if is_reduced else None
+
+
+def _is_scattered_mean(write: Value) -> bool:
+    given = [
+        *getattr(write.node, "args", ()),
+        *(k.value for k in getattr(write.node, "keywords", ())),
+    ]
+    is_reduction = heuristics.callee_name(write.node).rstrip("_").endswith("_reduce")
+    return is_reduction and any(getattr(each, "value", "") == "mean" for each in given)
+
+
+def _stores_a_recurrence(write: Value) -> bool:
+    if heuristics.callee_name(write.node) != "copy_" or len(write.inputs) != 2:
+        return False
+    state, new = write.inputs
+    earlier = list(queries.upstream(new, _RECURRENCE)) if new.dtype is Dtype.WIDE else []
+    decays = any(each.op is Op.EXP for each in earlier)
+    return decays and any(each.op is Op.CAST and each.inputs[0] is state for each in earlier)
+
+
+def _fix(graph: Graph, made: Value) -> Attempt:
+    return Attempt(graph, "Make it float32", partial(_widen, made=made))
+
+
+def _widen(rewrite: Rewrite, made: Value) -> None:
+    if not made.framework.promotes:
+        raise Unfixable
+    rewrite.doubts("whatever reads it then gets float32")
+    model_casts.keep_float32(rewrite, made)
