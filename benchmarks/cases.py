@@ -66,7 +66,7 @@ RULES = {
     "autocast-mismatch": "MXP108",
     "dtype-setting-lost": "MXP101",
     "op-lacks-half": "MXP105",
-    "quantized-compute-dtype": "MXP107",
+    "quantized-compute-dtype": "MXP101",
     "stale-dtype": "MXP110",
     "fp8-unscaled": "MXP111",
     "fp8-arithmetic": "MXP111",

@@ -115,7 +115,8 @@ FLOAT32_CODE = Guess(
     "float32-code",
     "code that runs in float32",
     anywhere="loss losses criterion matcher metric metrics accuracy iou eval evaluate evaluation "
-    "evaluator preprocess preprocessing postprocess postprocessing processing process augment "
+    "evaluator preprocess preprocessing postprocess postprocessing postprocessor processing "
+    "process augment "
     "augmentation augmentations dataset datasets dataloader dataloaders loader parse parser "
     "collate collator tokenization tokenizer extraction optim optimizer optimizers optimization "
     "schedule schedules convert conversion test tests testing plot visualize visualization "

@@ -4,6 +4,7 @@ import ast
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from dtype_lint import rules
@@ -147,16 +148,17 @@ def _held(
     is_inferred: bool,
 ) -> _Held | None:
     own = checks.get(graph.module.top_level_name(getattr(hazard.node, "lineno", 0)), ())
+    level = partial(levels.level, rule, hazard, path=graph.module.path)
     fitting = [each for each in own if not hazard.halves.isdisjoint(each.half_types)]
     if fitting:
         fitting.sort(key=lambda each: each.bearing)
-        check = max(fitting, key=lambda each: LEVELS.index(levels.level(rule, hazard, each)))
+        check = max(fitting, key=lambda each: LEVELS.index(level(each)))
         halves = hazard.halves & {Half(name) for each in fitting for name in each.half_types}
     elif own and is_inferred and _names_its_type(hazard):
         check, halves = Check(own[0].precision), hazard.halves
     else:
         return None
-    return _Held(hazard, check, halves, levels.level(rule, hazard, check))
+    return _Held(hazard, check, halves, level(check))
 
 
 def _names_its_type(hazard: Hazard) -> bool:

@@ -144,6 +144,8 @@ class FixLoop:
 
     def _apply(self, source: Source, fixable: list[_Spelt]) -> _Step | None:
         text = SourceText(source.text)
+        # Where two fixes share a line, a note's would hide the graver finding without curing it.
+        fixable = sorted(fixable, key=lambda each: each.finding.level == "note")
         planned = planning.plan(text, [each.edits for each in fixable])
         edited = source.apply(planned.splices)
         if edited.data == source.data:

@@ -13,7 +13,8 @@ casts that first ask whether a tensor is floating.
 ```diff
  logits = self.classifier(self.embed(pairs).mean(1)).squeeze(-1)
 -scores = self.activation(logits)
-+scores = self.activation(logits.to(torch.promote_types(logits.dtype, torch.float32)))
++wide_dtype = torch.promote_types(logits.dtype, torch.float32)
++scores = self.activation(logits.to(wide_dtype))
 ```
 
 ## Fix

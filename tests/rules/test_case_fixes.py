@@ -31,6 +31,13 @@ INCURABLE = {
     "tf_k2_pair_count_narrowed.py": "the count must not be narrowed, and the result must be",
     "tf_k2_traced_float32_signature.py": "no rule reports it",
     "torch_router_config_dtype.py": "a cast would cancel the author's upcast",
+    "jax_positions_through_one_hot.py": "the one-hot matrix has other users, and gets no fix",
+    "jax_time_steps_times_weak_frequencies.py": "no dtype is written that a fix could widen",
+    "torch_fp8_cache_without_scale.py": "a scale must be stored, and applied at each reading",
+    "torch_index_mean_count_stalls.py": "the rows and their destination must change together",
+    "torch_linear_bias_in_activation_dtype.py": "the scores would have to be float32 too",
+    "torch_orthogonal_init_after_cast.py": "an upcast would fill a copy",
+    "torch_router_bias_stored_in_half.py": "the bias is already rounded when the model reads it",
     "torch_gated_mlp_product.py": "no rule reports it",
 }
 

@@ -364,7 +364,7 @@ def run(
         result.evidence = Evidence.ESTABLISHED if cast.dtype.named else Evidence.ASSUMED
     elif _returns_half(frame):
         result.dtype, result.evidence = Dtype.HALF, frame.evidence
-        if Mode.CAST in state.scenario.shown:  # Whatever the code that calls it is named.
+        if Mode.CAST in state.scenario.shown and "loss" in frame.doubt.lower():
             result.evidence = max(result.evidence, Evidence.ASSUMED)
         result.guess = heuristics.MODEL.reason(heuristics.spelt_name(getattr(node, "func", node)))
     elif state.under_autocast:

@@ -51,8 +51,7 @@ def evidence_of(clash: Clash, graph: Graph) -> Evidence:
     is_exact = graph.scenario.is_exact
     if (_is_in_kept_layer(clash.op.site) and not is_exact) or _reads_weights_outside_a_call(clash):
         return Evidence.DOUBTFUL
-    if _is_in_a_float32_norm(clash, is_exact):
-        return Evidence.DOUBTFUL
+    evidence = min(evidence, _of_a_norm_that_upcasts(clash, is_exact))
     is_off = any(e.site.autocast is False and paths.conditions(e.site) for e in wide.origins)
     if wide.has(Trait.ON_SOME_PATHS) and is_off and not graph.scenario.precision.autocast:
         return Evidence.DOUBTFUL  # that path is for autocast, under which nothing raises
@@ -67,20 +66,15 @@ def evidence_of(clash: Clash, graph: Graph) -> Evidence:
     return min(evidence, Evidence.ASSUMED) if doubtful else evidence
 
 
-def _is_in_a_float32_norm(clash: Clash, is_exact: bool) -> bool:
-    """A norm that upcasts its input has float32 weights, where a converter casts layer by layer."""
+def _of_a_norm_that_upcasts(clash: Clash, is_exact: bool) -> Evidence:
+    """Such a norm has float32 weights, where a converter casts a model layer by layer."""
     frame, op = clash.op.site.frame, clash.op
-    if (
-        op.op not in (Op.NORM, Op.BATCH_NORM)
-        or not frame.owner
-        or not casts.is_upcast(clash.wide.value)
-    ):
-        return False
-    is_singled_out = re.search(
-        rf"isinstance\(.*\b{frame.owner.definition.name}\b", frame.module.text
-    )
-    is_inherited = op.layer is not None and heuristics.callee_name(op.node) == "forward"
-    return bool(is_singled_out) or (is_inherited and not is_exact)
+    if op.op in (Op.NORM, Op.BATCH_NORM) and frame.owner and casts.is_upcast(clash.wide.value):
+        if re.search(rf"isinstance\(.*\b{frame.owner.definition.name}\b", frame.module.text):
+            return Evidence.DOUBTFUL
+        if op.layer is not None and heuristics.callee_name(op.node) == "forward":
+            return Evidence.ASSUMED if is_exact else Evidence.DOUBTFUL
+    return Evidence.ESTABLISHED
 
 
 def _may_be_listed(clash: Clash, listed: list[str]) -> bool:

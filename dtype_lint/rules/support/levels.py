@@ -1,5 +1,6 @@
 """The level of a finding, from its rule, its evidence, and the set-up that it holds in."""
 
+import os
 from collections.abc import Iterator
 
 from dtype_lint.analysis import paths, queries
@@ -19,16 +20,17 @@ _BY_EVIDENCE: dict[Evidence | None, Level] = {
 _RESIDUAL_OVERFLOW = "MXP301"
 
 
-def level(rule: Rule, hazard: Hazard, check: Check) -> Level:
+def level(rule: Rule, hazard: Hazard, check: Check, path: str) -> Level:
+    is_in_a_test = os.path.basename(path).startswith("test_")
     evidence = hazard.evidence
     if evidence is None and hazard.about is not None:
         evidence = hazard.about.evidence
     limits = (rule.level, hazard.at_most or "error", _BY_EVIDENCE.get(evidence, "error"))
-    return min(*limits, *_by_setup(rule, hazard, check, evidence), key=LEVELS.index)
+    return min(*limits, *_by_setup(rule, hazard, check, evidence, is_in_a_test), key=LEVELS.index)
 
 
 def _by_setup(
-    rule: Rule, hazard: Hazard, check: Check, evidence: Evidence | None
+    rule: Rule, hazard: Hazard, check: Check, evidence: Evidence | None, is_in_a_test: bool
 ) -> Iterator[Level]:
     about, precision = hazard.about, check.precision
     is_torch = about is not None and about.framework in (TORCH, "")
@@ -42,6 +44,8 @@ def _by_setup(
     if check.bearing == BORROWED:
         # With a bare guess, no half value is seen to reach it, and it may well prepare data.
         yield "note" if evidence is Evidence.GUESSED else "warning"
+    if check.bearing in (MAY_REACH, BORROWED) and is_in_a_test:
+        yield "note"  # Its stand-ins for models are built right there, and in float32.
     is_uncast = about is not None and _is_uncast(about)
     if check.bearing in (MAY_REACH, BORROWED) and is_uncast and rule.level == "error":
         yield "error" if precision.autocast else "note"  # A loss or a metric is seldom cast.
