@@ -73,8 +73,8 @@ def mix(result: Value, api: Api, frame: ActiveFrame) -> None:
 def _inverts_a_token_mask(difference: Value) -> bool:
     """Recognise `1.0 - mask`, of a mask that comes in beside token ids and so holds integers."""
     one, mask = difference.inputs[0], difference.inputs[-1]
-    if one.const != 1 or not one.has(Trait.FLOAT):
-        return False
+    if one.const != 1 or not one.has(Trait.FLOAT) or not difference.site.is_local:
+        return False  # A shared helper has paths for masks of every kind.
     return any(
         each.has(Trait.GIVEN_MASK)
         and each.op is Op.PARAMETER
