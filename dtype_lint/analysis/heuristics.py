@@ -185,6 +185,10 @@ MODEL_METHOD = Guess(
     last="features",
 )
 LOGITS = Guess("logits", "a model's output, even in a loss", last="logit logits")
+LOG_PROBS = Guess(
+    "log-probs", "a model's log-probabilities, even in a loss", anywhere="logp logps logprobs"
+)
+BOXES = Guess("boxes", "a detector's boxes", anywhere="box boxes bbox bboxes anchors")
 SCALER = Guess("scalers", "a gradient scaler", last="scaler")
 OPTIMIZER = Guess("optimizers", "an optimizer", anywhere="optimizer optimiser optim opt tx")
 SETTINGS = Guess("settings", "a run's settings", last="args config cfg opt opts options hparams")

@@ -29,6 +29,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import heuristics, paths, queries
+from dtype_lint.analysis.domain.outlines import walk
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
@@ -40,7 +41,6 @@ from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 RULE = Rule("MXP408", "warning", "Many terms are accumulated in half precision")
 
 _MOVES = ops.ALIASES | {Op.MOVE}
-_RECURRENCE = ops.SAME_VALUES | ops.ARITHMETIC
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
@@ -76,17 +76,20 @@ def _maker(total: Value) -> Value | None:
 
 def _start_of_chunked_sum(total: Value) -> Value | None:
     """Return the zeros to which a loop over chunks adds a product or a sum of each."""
-    loops = paths.loops(total.site)
-    over = getattr(loops[-1], "iter", None) if loops else None
-    name, bounds = heuristics.callee_name(over) if over else "", getattr(over, "args", ())
-    is_chunked = name in ("split", "chunk") or (name == "range" and len(bounds) == 3)
-    is_chunked |= name == "range" and "chunk" in ast.unparse(bounds[-1]) if bounds else False
-    written = getattr(total.node, "target", None)
-    if not is_chunked or isinstance(written, ast.Subscript):  # Each slice is written once.
-        return None
+    loops, written = paths.loops(total.site), getattr(total.node, "target", None)
+    if not (loops and _goes_by_chunks(loops[-1])) or isinstance(written, ast.Subscript):
+        return None  # Each slice of a total is written once.
     terms = (each for value in total.inputs for each in queries.sources(value, _MOVES))
     is_reduced = any(each.op in (Op.MATMUL, Op.SUM) for each in terms)
     return _maker(total) if is_reduced else None
+
+
+def _goes_by_chunks(loop: ast.For | ast.While) -> bool:
+    name = heuristics.callee_name(getattr(loop, "iter", loop))
+    slices = (each for each in walk(loop) if isinstance(each, ast.Slice))
+    is_sliced = any(isinstance(each.lower, ast.Name) and each.upper for each in slices)
+    has_steps = len(getattr(getattr(loop, "iter", None), "args", ())) == 3
+    return name in ("split", "chunk") or (name == "range" and (has_steps or is_sliced))
 
 
 def _is_scattered_mean(write: Value) -> bool:
@@ -102,9 +105,12 @@ def _stores_a_recurrence(write: Value) -> bool:
     if heuristics.callee_name(write.node) != "copy_" or len(write.inputs) != 2:
         return False
     state, new = write.inputs
-    earlier = list(queries.upstream(new, _RECURRENCE)) if new.dtype is Dtype.WIDE else []
-    decays = any(each.op is Op.EXP for each in earlier)
-    return decays and any(each.op is Op.CAST and each.inputs[0] is state for each in earlier)
+    is_sum = new.op is Op.ADD and new.dtype is Dtype.WIDE
+    products = (e for e in queries.sources(new, _MOVES | {Op.ADD}) if e.op is Op.MULTIPLY)
+    factors = (
+        [e for v in each.inputs for e in queries.upstream(v, ops.SAME_VALUES)] for each in products
+    )
+    return is_sum and any(state in each and any(e.op is Op.EXP for e in each) for each in factors)
 
 
 def _fix(graph: Graph, made: Value) -> Attempt:

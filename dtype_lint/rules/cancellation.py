@@ -25,8 +25,8 @@ nowhere else.
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import masks, queries
-from dtype_lint.analysis.domain.values import Dtype, Value
+from dtype_lint.analysis import heuristics, masks, queries
+from dtype_lint.analysis.domain.values import Dtype, Evidence, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Quirk
@@ -70,7 +70,11 @@ def _hazard(graph: Graph, rounded: Value, end: Value, message: str) -> Hazard:
         partial(regions.widen, starts=[rounded], ends_at=lambda each: each is end, halves=BOTH),
         partial(regions.widen_to_the_end, start=rounded, halves=BOTH),
     )
-    return Hazard(rounded, message, (related(end, "the difference is taken here"),), fix)
+    given = queries.sources(rounded.inputs[0], _MOVES)
+    is_of_a_model = any(map(heuristics.LOG_PROBS.fits_parameter, given))
+    evidence = max(rounded.evidence, Evidence.ASSUMED) if is_of_a_model else None
+    ends = (related(end, "the difference is taken here"),)
+    return Hazard(rounded, message, ends, fix, evidence=evidence)
 
 
 def _complemented_exponential(log: Value) -> Value | None:

@@ -6,7 +6,7 @@ bfloat16 has eight bits of precision. Every sigmoid above 0.998 is 1, step 999 i
 257 is token 256. The model stays finite, and picks another document, expert or row.
 
 Quiet on: scores that are computed in float32, a greedy `argmax`, gates that are not ranked, and
-casts that first ask whether a tensor is floating.
+casts that first ask whether a tensor is floating. The scores of a detector's boxes are notes.
 
 ## Example
 
@@ -72,7 +72,14 @@ def _ranked_sigmoids(graph: Graph) -> Iterator[Hazard]:
                 "lost; upcast its input to float32"
             )
             fix = Attempt(graph, "Upcast its input", partial(_upcast, sigmoid=sigmoid))
-            yield Hazard(sigmoid, message, (related(ranked, "they are ranked here"),), fix)
+            ends = (related(ranked, "they are ranked here"),)
+            yield Hazard(sigmoid, message, ends, fix, at_most="note" if _detects(sigmoid) else None)
+
+
+def _detects(scores: Value) -> bool:
+    """A detector ranks thousands of anchors, of which few score high enough to tie."""
+    frame = scores.site.frame
+    return any(heuristics.BOXES.fits(name, frame.names) for name in scores.site.scope)
 
 
 def _upcast(rewrite: Rewrite, sigmoid: Value) -> None:

@@ -1,10 +1,10 @@
-"""A dtype is remembered before a cast, or is not passed on to code that has another by default.
+"""A dtype is read too early or too late, or is not passed on to code that has another by default.
 
 ## Why
 
 `model.half()` changes the weights, but not a dtype that a constructor has copied from them, so
-later casts go back to float32. And a helper whose dtype is float16 by default makes float16 in a
-bfloat16 model, unless it is told.
+later casts go back to float32. After `x = x.float()`, `type_as(x)` casts nothing back. And a helper
+whose dtype is float16 by default makes float16 in a bfloat16 model, unless it is told.
 
 Quiet on: a dtype that is read from the weights at each call. A remembered dtype is a note, unless
 the file casts that model after building it. A Flax or Keras sublayer without a dtype is MXP104's.
@@ -27,13 +27,16 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from dtype_lint.analysis import heuristics
+from dtype_lint.analysis import heuristics, queries
 from dtype_lint.analysis.domain.objects import Class, Instance
 from dtype_lint.analysis.domain.outlines import walk
+from dtype_lint.analysis.domain.values import Dtype, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks.arrays import TORCH
+from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.training import Act
-from dtype_lint.rules.support.hazard import Hazard, Rule, place
+from dtype_lint.rules.support import casts, naming
+from dtype_lint.rules.support.hazard import Hazard, Rule, place, related
 from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
 
 RULE = Rule("MXP110", "warning", "A dtype setting is lost")
@@ -50,6 +53,29 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 yield from _remembered(graph, cls)
     if "16" in text and _HALF_DEFAULT.search(text):
         yield from _not_passed_on(graph)
+    for cast in graph.ops(Op.CAST):
+        if upcast := _rebinding_upcast(cast):
+            message = (
+                "This casts back to the dtype of a name that now holds float32, so the result "
+                "stays float32; give the upcast a name of its own"
+            )
+            ends = (related(upcast, "the name is bound to float32 here"),)
+            yield Hazard(upcast.inputs[0], message, ends, at=cast.node)
+
+
+def _rebinding_upcast(cast: Value) -> Value | None:
+    """Return the `x = x.float()` that makes a later `result.type_as(x)` do nothing."""
+    like = cast.asked.of if cast.asked and cast.dtype is Dtype.WIDE else None
+    if like is None or like.op is not Op.CAST or like.site.frame is not cast.site.frame:
+        return None
+    name = naming.target_of(like.site.statement)
+    is_rebound = casts.is_upcast(like) and getattr(like.nodes[0], "id", None) == name
+    is_read_anew = cast.dtype_node and ast.unparse(cast.dtype_node).removesuffix(".dtype") == name
+    if not (is_rebound and is_read_anew and cast.inputs[0].dtype is Dtype.WIDE):
+        return None
+    is_result = like in queries.upstream_while(cast.inputs[0], casts.is_wide, 40)
+    is_narrowed = any(e.op is Op.CAST for e in queries.downstream(cast, frozenset(Op)))
+    return like if is_result and not is_narrowed else None
 
 
 def _remembered(graph: Graph, cls: Class) -> Iterator[Hazard]:

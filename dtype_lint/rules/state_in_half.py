@@ -144,7 +144,8 @@ def _running_sum(graph: Graph, total: Value) -> Iterator[Hazard]:
     if len(total.inputs) != 2 or not own or not loops or _is_short(loops[-1]):
         return
     start, added = total.inputs[own[0]], total.operand(1 - own[0])
-    if added.value.dtype is Dtype.HALF and total.evidence <= Evidence.GUESSED:
+    is_guessed = added.value.evidence <= Evidence.GUESSED and total.evidence < Evidence.ESTABLISHED
+    if is_guessed and not (total.api and total.api.in_place):
         return  # One float32 term would widen it.
     made = next(
         (e for e in queries.sources(start, ops.ALIASES | {Op.MOVE}) if e.const == 0 and e.api), None

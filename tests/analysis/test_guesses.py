@@ -32,6 +32,8 @@ FITS_AND_DOES_NOT = {
     "models": ("reward_model", "model_name"),
     "model-methods": ("encode_text", "save"),
     "logits": ("student_logits", "logit_scale"),
+    "log-probs": ("chosen_logps", "log_path"),
+    "boxes": ("bbox_preds", "inbox"),
     "scalers": ("grad_scaler", "scale"),
     "optimizers": ("opt_d", "options"),
     "settings": ("training_args", "hidden"),

@@ -109,7 +109,7 @@ def test_odd_settings_files_neither_hang_nor_crash_a_lint(project):
 
 
 def test_broken_settings_elsewhere_do_not_narrow_what_is_checked(project):
-    serve = "import torch\ndef serve(x):\n    return torch.nn.Linear(1, 1).{0}()(x.{0}())\n"
+    serve = "import torch\ndef serve(model, x):\n    return model.{0}()(x.{0}())\n"
     project.write("setup.py", "")
     project.write("m.py")
     project.write("a.py", serve.format("bfloat16"))

@@ -7,13 +7,13 @@ from dtype_lint.lint.engine import Action, Engine, FileJob, FileResult
 from dtype_lint.lint.settings import Policy
 from dtype_lint.model.catalogue import NOT_CHECKED, RULES
 from dtype_lint.model.diagnostics import Diagnostic
-from dtype_lint.model.modes import Setup
+from dtype_lint.model.setups import Plan
 
 EVERY_RULE = Policy(codes=tuple(RULES), named_codes=tuple(RULES))
 
 
 def _run(text: str, action: Action, uses: tuple[str, ...] = ()) -> FileResult:
-    policy = EVERY_RULE._replace(setup=Setup(uses=uses))
+    policy = EVERY_RULE._replace(plan=Plan(uses=uses))
     with tempfile.TemporaryDirectory() as empty:  # so that no import resolves to a real file
         result = Engine().run(FileJob(str(Path(empty, "model.py")), policy, action, text.encode()))
     # The engine contains crashes and drops fixes that do not parse or settle. Here they must show.

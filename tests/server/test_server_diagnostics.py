@@ -120,7 +120,7 @@ def test_settings_are_honoured_and_reloaded(project, editor):
 
 
 def test_a_precision_that_changes_on_disk_is_noticed(project, editor):
-    serve = "import torch\ndef serve(x):\n    return torch.nn.Linear(1, 1).{0}()(x.{0}())\n"
+    serve = "import torch\ndef serve(model, x):\n    return model.{0}()(x.{0}())\n"
     project.write("train.py", serve.format("bfloat16"))
     assert editor.open("model.py", HAZARD) == []
     project.write("train.py", serve.format("half"))
