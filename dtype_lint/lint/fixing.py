@@ -78,6 +78,11 @@ class FixLoop:
         )
         while True:
             fixable = list(self._spelt(findings, source, tree, original, origins))
+            # Where two fixes share a line, a note's would stand in the way of the graver one's.
+            graver = {each.finding.line for each in fixable if each.finding.level != "note"}
+            fixable = [
+                e for e in fixable if e.finding.level != "note" or e.finding.line not in graver
+            ]
             passes += 1
             ready = _unaffected(fixable, tree) if passes <= _CAREFUL_PASSES else fixable
             step = self._apply_sound_fixes(source, ready) if ready else None
@@ -144,8 +149,6 @@ class FixLoop:
 
     def _apply(self, source: Source, fixable: list[_Spelt]) -> _Step | None:
         text = SourceText(source.text)
-        # Where two fixes share a line, a note's would hide the graver finding without curing it.
-        fixable = sorted(fixable, key=lambda each: each.finding.level == "note")
         planned = planning.plan(text, [each.edits for each in fixable])
         edited = source.apply(planned.splices)
         if edited.data == source.data:

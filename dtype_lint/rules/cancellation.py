@@ -51,8 +51,9 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "complement is infinite; compute both in float32"
             )
             yield _hazard(graph, power, log, message)
-    for running in graph.half_ops(Op.CUMSUM):
-        if running.inputs and not masks.is_zero_one(running.inputs[0]):
+    for running in graph.half_ops(Op.CUMSUM, Op.CAST):
+        total = running.inputs[0] if running.op is Op.CAST and running.inputs else running
+        if total.op is Op.CUMSUM and total.inputs and not masks.is_zero_one(total.inputs[0]):
             later = (each for each in queries.downstream(running, _SUMS) if each.op in _SUMS)
             difference = next((e for e in later if {1, -1} <= {*_signs(running, e)}), None)
             if difference and difference.dtype is Dtype.HALF:
@@ -74,7 +75,7 @@ def _hazard(graph: Graph, rounded: Value, end: Value, message: str) -> Hazard:
     is_of_a_model = any(map(heuristics.LOG_PROBS.fits_parameter, given))
     evidence = max(rounded.evidence, Evidence.ASSUMED) if is_of_a_model else None
     ends = (related(end, "the difference is taken here"),)
-    return Hazard(rounded, message, ends, fix, evidence=evidence)
+    return Hazard(rounded, message, ends, None if rounded.op is Op.CAST else fix, evidence=evidence)
 
 
 def _complemented_exponential(log: Value) -> Value | None:

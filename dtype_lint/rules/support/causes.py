@@ -267,26 +267,27 @@ def narrow(rewrite: Rewrite, promotion: Clash, clashes: list[Clash]) -> None:
     casts.cast(rewrite, wide, op.framework, like)
 
 
-def at_returns(rewrite: Rewrite, clashes: list[Clash]) -> None:
+def at_returns(rewrite: Rewrite, clashes: list[Clash], origin: Value) -> None:
     """Cast back where a function returns what it has upcast."""
-    for clash in clashes:
-        path = queries.upstream_while(clash.wide.value, casts.is_wide, _FAR)
-        upcasts = {e.site.frame: e for e in clash.wide.value.origins if casts.is_upcast(e)}
-        result = next((each for each in path if each.callee in upcasts), None)
-        if result is None or result.callee is None or ranges.outgrows_half(result):
-            raise Unfixable
-        before = upcasts[result.callee].inputs[0]
-        for returned in result.callee.returns:
-            if returned.value.dtype is not Dtype.WIDE:
-                continue
-            # In torch the weights' dtype changes only a model that is cast, and that one raised.
-            is_apart = likes.has_parts_apart(rewrite, clash.op.site)
-            like = None if is_apart else likes.of_model(rewrite, returned.site, [])
-            if like is None:
-                like = likes.tied(before, returned.site) or likes.guessed(rewrite, returned.site)
-                like = likes.floating(like, before, returned.site)
-                rewrite.doubts("other callers may count on float32")
-            casts.cast(rewrite, returned, returned.value.framework, like)
+    function = origin.site.frame.node
+    if not casts.is_upcast(origin) or any(e.op.site.frame.node is function for e in clashes):
+        raise Unfixable
+    path = (v for e in clashes for v in queries.upstream_while(e.wide.value, casts.is_wide, _FAR))
+    result = next((each for each in path if each.callee is origin.site.frame), None)
+    if result is None or ranges.outgrows_half(result):
+        raise Unfixable
+    before = origin.inputs[0]
+    is_apart = any(likes.has_parts_apart(rewrite, each.op.site) for each in clashes)
+    for returned in origin.site.frame.returns:
+        if returned.value.dtype is not Dtype.WIDE:
+            continue
+        # In torch the weights' dtype changes only a model that is cast, and that one raised.
+        like = None if is_apart else likes.of_model(rewrite, returned.site, [])
+        if like is None:
+            like = likes.tied(before, returned.site) or likes.guessed(rewrite, returned.site)
+            like = likes.floating(like, before, returned.site)
+            rewrite.doubts("other callers may count on float32")
+        casts.cast(rewrite, returned, returned.value.framework, like)
 
 
 def boundary(wide: Operand) -> Operand | None:

@@ -173,7 +173,7 @@ def report(graph: Graph, accepts: Callable[[Value], bool], describe: str) -> Ite
             halves |= halves_of(clash)
         ways = (
             causes.at_sublayers, causes.at_origins, causes.at_promotions, causes.at_definition,
-            meetings.at_meetings, causes.at_returns, causes.at_boundaries,
+            meetings.at_meetings, partial(causes.at_returns, origin=origin), causes.at_boundaries,
         )  # fmt: skip
         fix = Attempt(graph, "Give them one dtype", *(partial(w, clashes=clashes) for w in ways))
         other = "a half-precision tensor" if first.half else "half-precision weights"
