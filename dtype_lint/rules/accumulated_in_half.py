@@ -30,7 +30,7 @@ from functools import partial
 
 from dtype_lint.analysis import heuristics, paths, queries
 from dtype_lint.analysis.domain.outlines import walk
-from dtype_lint.analysis.domain.values import Dtype, Evidence, Value
+from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.ops import Op
@@ -81,7 +81,8 @@ def _start_of_chunked_sum(total: Value) -> Value | None:
         return None  # Each slice of a total is written once.
     terms = (each for value in total.inputs for each in queries.sources(value, _MOVES))
     is_reduced = any(each.op in (Op.MATMUL, Op.SUM) for each in terms)
-    return _maker(total) if is_reduced else None
+    zeros = _maker(total) if is_reduced else None
+    return None if zeros is None or zeros.has(Trait.WEAK) else zeros  # One number is a metric.
 
 
 def _goes_by_chunks(loop: ast.For | ast.While) -> bool:

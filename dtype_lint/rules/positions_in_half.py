@@ -34,7 +34,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dtype_lint.analysis import heuristics, queries
-from dtype_lint.analysis.domain.values import Dtype, Trait, Value
+from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.api import Quirk
@@ -94,7 +94,10 @@ def check(graph: Graph) -> Iterator[Hazard]:
                 "Counting in half precision repeats numbers from 256 on in bfloat16, and from "
                 "2048 on in float16; count in integers or float32"
             )
-            yield Hazard(value, message, at_most=None if _tells_places_apart(value) else "note")
+            level = None if _tells_places_apart(value) else "note"
+            # Whoever counts in the dtype of an input expects more than one.
+            evidence = Evidence.ASSUMED if value.evidence is Evidence.GUESSED else None
+            yield Hazard(value, message, at_most=level, evidence=evidence)
     yield from _scattered(graph)
     yield from _linear_biases(graph)
 

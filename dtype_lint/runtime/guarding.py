@@ -19,6 +19,7 @@ from dtype_lint.model.phrases import shown
 from dtype_lint.runtime.places import is_installed
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+_TOUCHING = os.O_WRONLY | os.O_CREAT
 _CHANGES = {"os.remove": "delete", "os.rmdir": "delete", "shutil.rmtree": "delete"}
 _CHANGES |= {"os.rename": "move", "os.truncate": "write", "open": "write"}
 _CACHES = re.compile(r"^/(dev|proc)/|[/\\](\.cache|__pycache__|site-packages)\b")
@@ -85,6 +86,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _CHANGES and is_guarded():
         if event == "open" and not arguments[2] & _WRITING:
             return
+        if event == "open" and _makes_an_empty_file(*arguments):
+            return  # A marker or a lock takes nothing away.
         if event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
             return  # A part of a tree, whose deletion was let through.
         if is_users(arguments[0]):
@@ -94,6 +97,11 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         words = [command] if isinstance(command, str | bytes | os.PathLike) else command
         if _CHANGING_COMMAND.search(text := " ".join(map(os.fsdecode, words))):
             raise WouldChangeFiles(f"it would run `{text[:80]}`")
+
+
+def _makes_an_empty_file(path: Any, mode: str | None, flags: int) -> bool:
+    """Recognise `Path.touch`. Python's own `open` always gives a mode."""
+    return mode is None and flags & _WRITING == _TOUCHING and not os.path.lexists(path)
 
 
 def _user_asks() -> bool:

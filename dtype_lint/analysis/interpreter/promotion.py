@@ -117,6 +117,10 @@ def _mix_with_half(
     mixing = _mixing(result, api)
     if wide < 0:
         scalar = result.inputs[weak]
+        if result.framework == TORCH and scalar.dtype is Dtype.WIDE and source.has(Trait.WEAK):
+            result.dtype, result.origins = Dtype.WIDE, scalar.origins  # Neither has dimensions.
+            result.mark(Trait.WEAK)
+            return
         leads = result.roles[weak] is Role.INPUT and scalar.has(Trait.FLOAT, Trait.INTEGER)
         typed = half_limit(scalar) and _keeps_numpy_type(scalar)
         if not typed and (

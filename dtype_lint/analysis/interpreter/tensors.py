@@ -203,6 +203,8 @@ def _set_dtype(result: Value, api: Api, frame: ActiveFrame, dtype: DtypeObject |
         if api.mixing is not Mixing.PROMOTES:
             promotion.mix(result, api, frame)
         _copy(result, result.input(Role.INPUT))
+        if api.name.startswith("new_") and promotion.is_zero_dimensional(result):
+            result.mark(Trait.WEAK)
     elif kind is Returns.DATA:
         _from_data(result)
     elif kind is Returns.WITH_WEIGHTS:

@@ -70,7 +70,9 @@ def _of_a_norm_that_upcasts(clash: Clash, is_exact: bool) -> Evidence:
     """Such a norm has float32 weights, where a converter casts a model layer by layer."""
     frame, op = clash.op.site.frame, clash.op
     if op.op in (Op.NORM, Op.BATCH_NORM) and frame.owner and casts.is_upcast(clash.wide.value):
-        if re.search(rf"isinstance\(.*\b{frame.owner.definition.name}\b", frame.module.text):
+        name = frame.owner.definition.name
+        says_so = re.search("(?i)f(loat|p)32", name)
+        if says_so or re.search(rf"isinstance\(.*\b{name}\b", frame.module.text):
             return Evidence.DOUBTFUL
         if op.layer is not None and heuristics.callee_name(op.node) == "forward":
             return Evidence.ASSUMED if is_exact else Evidence.DOUBTFUL
