@@ -96,7 +96,8 @@ def check(graph: Graph) -> Iterator[Hazard]:
             )
             level = None if _tells_places_apart(value) else "note"
             # Whoever counts in the dtype of an input expects more than one.
-            evidence = Evidence.ASSUMED if value.evidence is Evidence.GUESSED else None
+            is_sure = value.evidence is Evidence.GUESSED and _counts_a_grid(value)
+            evidence = Evidence.ASSUMED if is_sure else None
             yield Hazard(value, message, at_most=level, evidence=evidence)
     yield from _scattered(graph)
     yield from _linear_biases(graph)
@@ -160,7 +161,7 @@ def _tells_places_apart(counter: Value) -> bool:
     """Tell whether a range is long, or is used as labels, bins or indices, where repeats show."""
     if counter.has_quirk(Quirk.SPANS_AN_INTERVAL):
         return False
-    if any(isinstance(part, ast.Mult) for node in counter.nodes for part in ast.walk(node)):
+    if _counts_a_grid(counter):
         return True
     for user in queries.downstream(counter, ops.SAME_VALUES | ops.ARITHMETIC | {Op.CLAMP}):
         if user.op is Op.COMPARE or (user.op is Op.CAST and user.dtype is Dtype.INT):
@@ -168,6 +169,10 @@ def _tells_places_apart(counter: Value) -> bool:
         if heuristics.callee_name(user.node) in ("bucketize", "searchsorted"):
             return True
     return False
+
+
+def _counts_a_grid(counter: Value) -> bool:
+    return any(isinstance(part, ast.Mult) for node in counter.nodes for part in ast.walk(node))
 
 
 def _is_short(value: Value) -> bool:
