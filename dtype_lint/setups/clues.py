@@ -9,7 +9,7 @@ SETS_UP, USES = "sets-up", "uses"
 LOADS = "loads"  # With no dtype, which matters since transformers 5.
 HELPERS, IMPORTS = "helpers", "from "  # The second is followed by a module's last name.
 _TENSOR_FUNCTION = re.compile(r"\ndef [a-z]")
-_FUNCTION_IMPORT = re.compile(r"\nfrom [\w.]*?(\w+) import (?:\([^)]*?|.*?)\b[a-z]")
+_FUNCTION_IMPORT = re.compile(r"\nfrom (?:\w*\.)*(\w+) import (?:\([^)]*?|.*?)\b[a-z]")
 _MODEL = r"(?i:model|net|module|vae|coder|backbone|transformer|policy|pipe|llm|self)\w*"
 _DTYPE = r"dtype|16|half|precision|\*\*|getattr"
 # Arguments that are more than a device, or another value's dtype.
