@@ -80,10 +80,11 @@ def test_sarif_is_valid_and_has_what_github_needs(project, validate_sarif):
     files = {
         ODD_NAME: HAZARD,
         "broken.py": "(",
+        "helper.py": HELPER,
         "n.ipynb": notebook(HAZARD),
         "net.py": CALLER,
     }
-    for name, content in (files | {"helper.py": HELPER}).items():
+    for name, content in files.items():
         project.write(name, content)
     document = json.loads(project.run("--output-format", "sarif").stdout)
     validate_sarif(document)

@@ -18,7 +18,7 @@ def test_a_buffer_gets_what_the_command_reports(project, editor):
     found = editor.open("net.py", CALLER) + editor.open("model.py", HAZARD)
     project.write("net.py", CALLER)
     project.write("model.py")
-    for shown, record in zip(found, reversed(project.findings()), strict=True):
+    for shown, record in zip(found, reversed(project.findings("model.py", "net.py")), strict=True):
         where = span(record["line"] - 1, record["column"] - 1, end=record["end_column"] - 1)
         assert (shown["code"], shown["message"]) == (record["code"], record["message"])
         assert (shown["range"], shown["source"]) == (where, "dtype-lint")
