@@ -36,11 +36,9 @@ from dtype_lint.frameworks import ops
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.rules.support import model_casts
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
+from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP408", "warning", "Many terms are accumulated in half precision")
-
-_MOVES = ops.ALIASES | {Op.MOVE}
 
 
 def check(graph: Graph) -> Iterator[Hazard]:
@@ -70,7 +68,7 @@ def check(graph: Graph) -> Iterator[Hazard]:
 
 
 def _maker(total: Value) -> Value | None:
-    found = queries.sources(total, _MOVES | {Op.ADD})
+    found = queries.sources(total, ops.MOVES | {Op.ADD})
     return next((e for e in found if e.op is Op.FILLED and e.dtype is Dtype.HALF), None)
 
 
@@ -79,7 +77,7 @@ def _start_of_chunked_sum(total: Value) -> Value | None:
     loops, written = paths.loops(total.site), getattr(total.node, "target", None)
     if not (loops and _goes_by_chunks(loops[-1])) or isinstance(written, ast.Subscript):
         return None  # Each slice of a total is written once.
-    terms = (each for value in total.inputs for each in queries.sources(value, _MOVES))
+    terms = (each for value in total.inputs for each in queries.sources(value, ops.MOVES))
     is_reduced = any(each.op in (Op.MATMUL, Op.SUM) for each in terms)
     zeros = _maker(total) if is_reduced else None
     return None if zeros is None or zeros.has(Trait.WEAK) else zeros  # One number is a metric.
@@ -107,7 +105,7 @@ def _stores_a_recurrence(write: Value) -> bool:
         return False
     state, new = write.inputs
     is_sum = new.op is Op.ADD and new.dtype is Dtype.WIDE
-    products = (e for e in queries.sources(new, _MOVES | {Op.ADD}) if e.op is Op.MULTIPLY)
+    products = (e for e in queries.sources(new, ops.MOVES | {Op.ADD}) if e.op is Op.MULTIPLY)
     factors = (
         [e for v in each.inputs for e in queries.upstream(v, ops.SAME_VALUES)] for each in products
     )
@@ -115,11 +113,4 @@ def _stores_a_recurrence(write: Value) -> bool:
 
 
 def _fix(graph: Graph, made: Value) -> Attempt:
-    return Attempt(graph, "Make it float32", partial(_widen, made=made))
-
-
-def _widen(rewrite: Rewrite, made: Value) -> None:
-    if not made.framework.promotes:
-        raise Unfixable
-    rewrite.doubts("whatever reads it then gets float32")
-    model_casts.keep_float32(rewrite, made)
+    return Attempt(graph, "Make it float32", partial(model_casts.widen_state, made=made))

@@ -38,8 +38,7 @@ from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP407", "warning", "Rounded numbers are subtracted")
 
-_MOVES = ops.ALIASES | {Op.MOVE}
-_SUMS = _MOVES | {Op.ADD, Op.SUBTRACT, Op.NEGATE}
+_SUMS = ops.MOVES | {Op.ADD, Op.SUBTRACT, Op.NEGATE}
 _DEEPEST_SUM = 6
 
 
@@ -71,7 +70,7 @@ def _hazard(graph: Graph, rounded: Value, end: Value, message: str) -> Hazard:
         partial(regions.widen, starts=[rounded], ends_at=lambda each: each is end, halves=BOTH),
         partial(regions.widen_to_the_end, start=rounded, halves=BOTH),
     )
-    given = queries.sources(rounded.inputs[0], _MOVES)
+    given = queries.sources(rounded.inputs[0], ops.MOVES)
     is_of_a_model = any(map(heuristics.LOG_PROBS.fits_parameter, given))
     evidence = max(rounded.evidence, Evidence.ASSUMED) if is_of_a_model else None
     ends = (related(end, "the difference is taken here"),)
@@ -80,10 +79,10 @@ def _hazard(graph: Graph, rounded: Value, end: Value, message: str) -> Hazard:
 
 def _complemented_exponential(log: Value) -> Value | None:
     """Return the half-precision `exp(x)` of `log1p(-exp(x))` or `log(1 - exp(x))`."""
-    for inner in queries.sources(log.inputs[0], _MOVES) if log.inputs else ():
+    for inner in queries.sources(log.inputs[0], ops.MOVES) if log.inputs else ():
         is_negated = inner.op is Op.NEGATE and log.has_quirk(Quirk.INFINITE_AT_ONE)
         if is_negated or (inner.op is Op.SUBTRACT and inner.inputs[0].const == 1):
-            for power in queries.sources(inner.inputs[-1], _MOVES):
+            for power in queries.sources(inner.inputs[-1], ops.MOVES):
                 if power.op is Op.EXP and power.dtype is Dtype.HALF and power.site.is_local:
                     return power
     return None

@@ -212,7 +212,7 @@ def _wrong_finfo(graph: Graph, mask: Mask) -> Iterator[Hazard]:
 
 def _are_separate_inputs(filled: Value, asked: Value) -> bool:
     """Two parameters need not share a dtype under autocast."""
-    ends = [queries.sources(value, ops.ALIASES | {Op.MOVE}) for value in (filled, asked)]
+    ends = [queries.sources(value, ops.MOVES) for value in (filled, asked)]
     return all(each.op is Op.PARAMETER for end in ends for each in end) and set(ends[0]).isdisjoint(
         ends[1]
     )

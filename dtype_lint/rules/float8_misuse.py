@@ -39,7 +39,6 @@ from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP111", "warning", "float8 is used with no scale, or for arithmetic")
 
-_MOVES = ops.ALIASES | {Op.MOVE}
 _BOUNDING = (Op.MULTIPLY, Op.DIVIDE, Op.CLAMP, Op.RANDOM, Op.FILLED, Op.SOFTMAX, Op.SIGMOID)
 
 

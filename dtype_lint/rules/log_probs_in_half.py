@@ -81,7 +81,7 @@ def _as_log_probabilities(value: Value) -> Value | None:
     if value.has_quirk(Quirk.CLASS_LOSS):
         return None if value.framework == TORCH else value
     if value.op is Op.SOFTMAX:
-        log = queries.reaches(value, (Op.LOG,), ops.ALIASES | {Op.MOVE})
+        log = queries.reaches(value, (Op.LOG,), ops.MOVES)
         return log if log is not None and log.dtype is Dtype.HALF else None
     if not value.has_quirk(Quirk.NEVER_POSITIVE):  # It is a logsumexp.
         rest = queries.reaches(value, (Op.SUBTRACT,), _PASSING)

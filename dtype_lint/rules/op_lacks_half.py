@@ -111,7 +111,7 @@ def _missing_kernel(graph: Graph, value: Value) -> Iterator[Hazard]:
 
 def _comes_from_a_model(value: Value) -> bool:
     """A bare parameter is too little: what is handed to NumPy is often data, or integers."""
-    found = queries.sources(value, ops.ALIASES | {Op.MOVE})
+    found = queries.sources(value, ops.MOVES)
     is_bare = all(each.op is Op.PARAMETER and not each.inputs for each in found)
     return not is_bare and (value.evidence >= Evidence.EXPECTED or queries.is_floating(value))
 

@@ -48,8 +48,6 @@ from dtype_lint.rules.support.rewrite import Attempt
 
 RULE = Rule("MXP402", "warning", "Positions or frequencies are rounded")
 
-_MOVES = ops.ALIASES | {Op.MOVE}
-
 
 def check(graph: Graph) -> Iterator[Hazard]:
     reported: set[ast.AST] = set()
@@ -129,14 +127,14 @@ def _linear_biases(graph: Graph) -> Iterator[Hazard]:
 
 def _as_linear_bias(cast: Value) -> Value | None:
     """Return the softmax that takes a narrowed product of positions and slopes."""
-    product = next(iter(queries.sources(cast.inputs[0], _MOVES)), None) if cast.inputs else None
+    product = next(iter(queries.sources(cast.inputs[0], ops.MOVES)), None) if cast.inputs else None
     if product is None or product.op is not Op.MULTIPLY or product.dtype is not Dtype.WIDE:
         return None
     made = [each for factor in product.inputs for each in queries.sources(factor)]
     counts = any(e.op is Op.RANGE and e.dtype is Dtype.INT and not _is_short(e) for e in made)
     if not (counts and any(each.op is Op.POWER for each in made)):
         return None
-    return queries.reaches(cast, (Op.SOFTMAX,), _MOVES | {Op.ADD, Op.FILL})
+    return queries.reaches(cast, (Op.SOFTMAX,), ops.MOVES | {Op.ADD, Op.FILL})
 
 
 def _follows_buffer(value: Value) -> bool:

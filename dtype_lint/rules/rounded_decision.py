@@ -94,7 +94,7 @@ def _routing_biases(graph: Graph) -> Iterator[Hazard]:
         if op.op is not Op.ADD or half is None or op.framework != TORCH:
             continue
         is_score = any(e.op in (Op.SIGMOID, Op.SOFTMAX) for e in queries.sources(wide.value))
-        bias = queries.sources(half.value, ops.ALIASES | {Op.MOVE})[0]
+        bias = queries.sources(half.value, ops.MOVES)[0]
         if is_score and bias.has(Trait.WEIGHT) and bias.site.is_local and _ordering(op):
             is_listed = heuristics.spelt_name(half.node) in graph.module.float32_layers
             if not (is_listed or any(each.has(Trait.ASKED_FOR) for each in bias.inputs)):

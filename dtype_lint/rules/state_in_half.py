@@ -29,13 +29,12 @@ from dtype_lint.analysis import paths, queries
 from dtype_lint.analysis.domain.values import Dtype, Evidence, Trait, Value
 from dtype_lint.analysis.graph import Graph
 from dtype_lint.frameworks import ops
-from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.frameworks.roles import Role
 from dtype_lint.model.findings import Level
 from dtype_lint.rules.support import model_casts, regions
 from dtype_lint.rules.support.hazard import Hazard, Rule, related
-from dtype_lint.rules.support.rewrite import Attempt, Rewrite, Unfixable
+from dtype_lint.rules.support.rewrite import Attempt, Rewrite
 
 RULE = Rule("MXP504", "warning", "Running state is kept in half precision")
 
@@ -97,7 +96,7 @@ def _source(state: Value) -> Value | None:
     """Return where the code itself makes something half precision that outlives a call."""
     if cast := model_casts.cast_behind(state):
         return cast
-    made = queries.sources(state, ops.ALIASES | {Op.MOVE})[0]
+    made = queries.sources(state, ops.MOVES)[0]
     is_kept = made.site is not None and made.site.frame.constructing and not made.has(Trait.WEIGHT)
     return (
         made if is_kept and made.op in (Op.FILLED, Op.CAST) and made.dtype is Dtype.HALF else None
@@ -115,26 +114,23 @@ def _average(graph: Graph, update: Value, state: Value) -> Iterator[Hazard]:
     )
     level: Level | None = None if source or update.framework.has_policy else "note"
     ends = (related(source, "it is made half precision here"),) if source else ()
-    fix = Attempt(graph, "Keep it in float32", partial(_widen, made=source)) if source else None
+    fix = (
+        Attempt(graph, "Keep it in float32", partial(model_casts.widen_state, made=source))
+        if source
+        else None
+    )
     evidence = max(update.evidence, Evidence.ASSUMED)
     yield Hazard(update, message, ends, fix, at_most=level, evidence=evidence)
 
 
 def _is_weight(state: Value) -> bool:
-    return any(each.has(Trait.WEIGHT) for each in queries.upstream(state, ops.ALIASES | {Op.MOVE}))
+    return any(each.has(Trait.WEIGHT) for each in queries.upstream(state, ops.MOVES))
 
 
 def _is_stored(update: Value, state: Value) -> bool:
     targets = getattr(update.site.statement, "targets", ())
     is_assigned = any(isinstance(each, ast.Attribute) for each in targets)
     return is_assigned or any(user.op is Op.WRITE for user in update.users or ())
-
-
-def _widen(rewrite: Rewrite, made: Value) -> None:
-    rewrite.doubts("whatever reads it then gets float32")
-    if not (made.framework or TORCH).promotes:
-        raise Unfixable
-    model_casts.keep_float32(rewrite, made)
 
 
 def _running_sum(graph: Graph, total: Value) -> Iterator[Hazard]:
@@ -147,9 +143,7 @@ def _running_sum(graph: Graph, total: Value) -> Iterator[Hazard]:
     is_guessed = added.value.evidence <= Evidence.GUESSED and total.evidence < Evidence.ESTABLISHED
     if is_guessed and not (total.api and total.api.in_place):
         return  # One float32 term would widen it.
-    made = next(
-        (e for e in queries.sources(start, ops.ALIASES | {Op.MOVE}) if e.const == 0 and e.api), None
-    )
+    made = next((e for e in queries.sources(start, ops.MOVES) if e.const == 0 and e.api), None)
     is_one_number = made is not None and made.dtype is Dtype.HALF and made.has(Trait.WEAK)
     if not (is_one_number or _summarises_a_model(added.value)):
         return
@@ -160,7 +154,7 @@ def _running_sum(graph: Graph, total: Value) -> Iterator[Hazard]:
 
     def widen(rewrite: Rewrite) -> None:
         if made is not None and made.dtype is Dtype.HALF:
-            _widen(rewrite, made)
+            model_casts.widen_state(rewrite, made)
         elif start.const == 0 and total.framework.promotes:
             rewrite.doubts("whatever reads it then gets float32")
             regions.upcast(rewrite, [added], total.framework, total.halves)

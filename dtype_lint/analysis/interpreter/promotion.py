@@ -79,7 +79,7 @@ def _inverts_a_token_mask(difference: Value) -> bool:
         each.has(Trait.GIVEN_MASK)
         and each.op is Op.PARAMETER
         and any(heuristics.TOKENS.fits_parameter(e) for e in each.site.frame.parameters)
-        for each in queries.sources(mask, ops.ALIASES | {Op.MOVE})
+        for each in queries.sources(mask, ops.MOVES)
     )
 
 

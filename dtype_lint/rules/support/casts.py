@@ -30,7 +30,7 @@ def is_upcast(value: Value) -> bool:
     """Tell whether it is a half tensor that the author has widened, and that is no more yet."""
     return any(
         each.op is Op.CAST and each.has(Trait.ASKED_FOR) and each.inputs[0].dtype is Dtype.HALF
-        for each in queries.upstream(value, ops.ALIASES | {Op.MOVE})
+        for each in queries.upstream(value, ops.MOVES)
     )
 
 

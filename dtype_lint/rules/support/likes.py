@@ -100,7 +100,7 @@ def _may_differ(value: Value, other: Value, at: Site) -> bool:
     kinds = {each.op for each in earlier if each is not other}
     is_kept = Op.DIVIDE not in kinds
     if value.framework.promotes:
-        is_kept = other in earlier and kinds <= ops.ALIASES | {Op.MOVE}
+        is_kept = other in earlier and kinds <= ops.MOVES
     return not (is_kept or certainty.is_floating(other, at))
 
 

@@ -302,7 +302,7 @@ def _is_scaled_back(clash: Clash) -> bool:
     op, wide, _ = clash
     if op.op not in (Op.DIVIDE, Op.MULTIPLY) or promotes_somewhere(clash):
         return False
-    sources = queries.sources(wide.value, ops.ALIASES | {Op.MOVE})
+    sources = queries.sources(wide.value, ops.MOVES)
     if any(ranges.is_running_state(each) or casts.is_upcast(each) for each in sources):
         return False
     is_divisor = op.op is Op.DIVIDE and op.inputs[1] is wide.value

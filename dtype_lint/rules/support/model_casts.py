@@ -31,6 +31,14 @@ def cast_behind(value: Value, depth: int = 0) -> Value | None:
     return None
 
 
+def widen_state(rewrite: Rewrite, made: Value) -> None:
+    """Keep a value float32 for all its readers, where they can promote."""
+    if not (made.framework or TORCH).promotes:
+        raise Unfixable
+    rewrite.doubts("whatever reads it then gets float32")
+    keep_float32(rewrite, made)
+
+
 def keep_float32(rewrite: Rewrite, made: Value) -> None:
     """Ask for float32 in a cast, or in a call that makes a tensor."""
     node, site = made.node, made.site
