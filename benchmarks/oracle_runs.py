@@ -83,7 +83,7 @@ def architectures(framework: str, every: int) -> Iterator[zoo_run.Case]:
 def run_torch(model: Any, inputs: dict[str, Any], record: Recording, autocast: bool) -> None:
     import torch
 
-    from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
+    from dtype_lint.runtime.cuda_autocast import follow_cuda_policy
 
     dtype = torch.float32 if autocast else torch.bfloat16
     model = model.to(dtype).eval()

@@ -7,6 +7,7 @@ from typing import Any
 from dtype_lint.lint.verify_targets import ConfiguredTarget
 from dtype_lint.model.errors import UsageError
 from dtype_lint.model.targets import Options, Target, parse_target, split_choices
+from dtype_lint.verifier.commands.records import Settings
 
 TARGET_HELP = """\
 A TARGET is one of:
@@ -17,12 +18,26 @@ A TARGET is one of:
   hf:NAME_OR_FOLDER     a transformers checkpoint
 
 This command EXECUTES the target's code, with your permissions."""
+_ONLY_FOR_TARGETS: tuple[str, ...] = (
+    "device",
+    "mode",
+    "checks",
+    "init",
+    "input",
+    "weights",
+    "timeout",
+)
+_ONLY_FOR_TARGETS += ("max_memory", "report")
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     defaults = Options()
     add = parser.add_argument
-    add("--dtype", help="float16 (default), bfloat16, or both with a comma")
+    add(
+        "--dtype",
+        help="float16 (default), bfloat16, or both with a comma; for a command, one to forecast",
+    )
+    add("--eager", action="store_true", help="run a command's compiled functions op by op")
     add("--device", help="auto (default: CUDA if it is there), cpu or cuda")
     add(
         "--mode",
@@ -65,8 +80,34 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="FILE.html", help="also write a page with a plot of every layer")
 
 
+def split_command(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the words before `--`, and the command after it."""
+    at = argv.index("--") if "--" in argv else len(argv)
+    if at == len(argv) - 1:
+        raise UsageError("no command follows `--`; write `-- python serve.py`")
+    return list(argv[:at]), list(argv[at + 1 :])
+
+
+def command_settings(flags: argparse.Namespace) -> Settings:
+    for name in _ONLY_FOR_TARGETS:
+        if getattr(flags, name) not in (None, []):
+            flag = name.replace("_", "-")
+            raise UsageError(f"--{flag} is for a TARGET; a command sets its own run up")
+    options = Options(**_given(flags))
+    if flags.dtype is not None and options.dtypes[1:]:
+        raise UsageError("with a command, --dtype names the one half type to forecast")
+    forecast = None if flags.dtype is None else options.dtypes[0]
+    return Settings(tolerance=options.tolerance, forecast=forecast, eager=flags.eager)
+
+
 def given_options(flags: argparse.Namespace) -> dict[str, Any]:
     """Return the fields of `Options` that the command line sets."""
+    if flags.eager:
+        raise UsageError("--eager is for a command: --eager -- python serve.py")
+    return _given(flags)
+
+
+def _given(flags: argparse.Namespace) -> dict[str, Any]:
     lists = {"dtypes": flags.dtype, "modes": flags.mode, "checks": flags.checks}
     given: dict[str, Any] = {k: split_choices(v) for k, v in lists.items() if v is not None}
     for name in ("device", "tolerance", "timeout", "weights", "max_memory"):

@@ -1,20 +1,19 @@
 """`dtype-lint watch`."""
 
 import argparse
-import contextlib
+import json
 import os
-import sys
 import tempfile
 
 from dtype_lint.cli.arguments import Parser
 from dtype_lint.cli.console import say
+from dtype_lint.cli.delivery import check_links, check_paths, deliver
 from dtype_lint.model.errors import UsageError
-from dtype_lint.model.phrases import shown
 from dtype_lint.model.watching import WatchResult
 from dtype_lint.report import watching
-from dtype_lint.source.projects import link_out
-from dtype_lint.source.writing import WriteError, write_atomically
-from dtype_lint.watch import launching, records
+from dtype_lint.runtime import launching
+from dtype_lint.runtime.attaching import WATCH_VARIABLE
+from dtype_lint.watch import records
 from dtype_lint.watch.merging import merge
 
 _USAGE = """\
@@ -38,9 +37,7 @@ def main(argv: list[str]) -> int:
     for given in filter(None, (flags.records, flags.save_to)):
         if os.path.exists(given) and not os.path.isdir(given):
             raise UsageError(f"{given} is not a folder")
-    for given in filter(None, (flags.records, flags.save_to, flags.report, flags.output_file)):
-        if not given.startswith("/dev/") and (link := link_out(given)):
-            raise UsageError(f"cannot write {given}: {shown(link)} leads out of the project")
+    check_links(flags.records, flags.save_to, flags.report, flags.output_file)
     code = None
     with tempfile.TemporaryDirectory(
         prefix="dtype-lint-watch-", ignore_cleanup_errors=True
@@ -58,25 +55,22 @@ def main(argv: list[str]) -> int:
                 if flags.no_save
                 else flags.save_to and os.path.abspath(flags.save_to),
                 "earlier": earlier,
+                "launcher": os.getpid(),
             }
             asked = records.stop_requests(folder)
             should_stop = (lambda: records.stop_requests(folder) > asked) if flags.stop else None
-            code = launching.run(command, settings, should_stop)
+            code = launching.run(command, {WATCH_VARIABLE: json.dumps(settings)}, should_stop)
         elif not os.path.isdir(folder) or not records.names(folder):
             raise UsageError(f"--records {flags.records}: no records are there")
         seen, warnings = records.read_all(folder, earlier)
     result = merge(seen, code, warnings)
     text = watching.render(result, flags.output_format)
-    if flags.output_file:
-        _write(flags.output_file, text)
-    else:
-        with contextlib.suppress(OSError):
-            print(text, end="", file=sys.stderr, flush=True)
+    deliver(text, flags.output_file)
     if flags.report:
         write_page(flags.report, result)
     if result.failed:
         return 1
-    return 128 - code if code and code < 0 else code or 0
+    return launching.as_shell_would(code or 0)
 
 
 def _parser() -> Parser:
@@ -109,34 +103,8 @@ def _parser() -> Parser:
     return parser
 
 
-def check_paths(page: str | None, output: str | None, command: list[str]) -> None:
-    """Refuse a file that could not be written, or would replace the script, before a long run."""
-    if page is not None and not page.endswith((".html", ".htm")):
-        raise UsageError(f"the page is HTML, so {page!r} must end in .html")
-    for path in filter(None, (page, output)):
-        if not os.path.isdir(os.path.dirname(path) or "."):
-            raise UsageError(f"cannot write {path}: no such folder")
-        if os.path.isdir(path):
-            raise UsageError(f"cannot write {path}: it is a folder")
-        if os.path.realpath(path) in map(os.path.realpath, command):
-            raise UsageError(f"the report would replace {path}, which the command uses")
-
-
 def write_page(path: str, result: WatchResult) -> None:
     from dtype_lint.report.watching.html import render
 
-    _write(path, render(result))
+    deliver(render(result), path)
     say(f"Wrote {path}")
-
-
-def _write(path: str, text: str) -> None:
-    data = text.encode(errors="backslashreplace")
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # Such as /dev/stdout.
-            with open(path, "wb") as stream:
-                stream.write(data)
-        else:
-            write_atomically(path, data)
-    except (WriteError, OSError) as error:
-        print(text if not path.endswith((".html", ".htm")) else "", end="", file=sys.stderr)
-        raise UsageError(f"cannot write {path}: {error}") from None

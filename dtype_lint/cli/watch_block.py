@@ -3,13 +3,15 @@
 import os
 import sys
 
-from dtype_lint.cli.watch import check_paths, write_page
+from dtype_lint.cli.delivery import check_paths
+from dtype_lint.cli.watch import write_page
 from dtype_lint.model.errors import UsageError
 from dtype_lint.model.watching import WatchResult
 from dtype_lint.report import watching
+from dtype_lint.runtime.attaching import WATCH_VARIABLE, Attacher
 from dtype_lint.watch.merging import merge
 from dtype_lint.watch.session import Session, Settings
-from dtype_lint.watch.startup import SETTINGS_VARIABLE, Attacher
+from dtype_lint.watch.startup import attacher
 
 PathLike = str | os.PathLike[str]
 _NO_STEP = "no weights were updated in the block, or only by a function that was traced before it"
@@ -39,18 +41,18 @@ class Watch:
         self.result: WatchResult | None = None
 
     def __enter__(self) -> "Watch":
-        if Session.current is not None or SETTINGS_VARIABLE in os.environ:
+        if Session.current is not None or WATCH_VARIABLE in os.environ:
             self.result = WatchResult("not-run", "An outer watcher reports on this block.")
             return self
         session = Session(self._settings)
-        self._started = session, Attacher(lambda: session)
+        self._started = session, attacher(lambda: session)
         self._started[1].start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._started is None:
             return
-        (session, attacher), self._started = self._started, None
+        (session, finder), self._started = self._started, None
         try:
             if error is not None:
                 session.note_crash(error)
@@ -58,7 +60,7 @@ class Watch:
                 session.forget_exception()
             session.finish()
         finally:
-            attacher.stop()
+            finder.stop()
             session.detach()
         if not session.steps and not session.blind:
             session.blind = _NO_STEP

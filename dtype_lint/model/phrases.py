@@ -49,3 +49,7 @@ def work_in_half(share: float) -> str:
 
 def magnitude(value: float) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
+
+
+def ending(exit_code: int) -> str:
+    return f"was ended by signal {-exit_code}" if exit_code < 0 else f"exited with {exit_code}"

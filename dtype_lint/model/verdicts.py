@@ -67,6 +67,12 @@ class Result:
     cut_short: bool = False  # It runs, but time or memory ran out before the verdict.
     emulated_autocast: bool = False
     half_share: float | None = None  # Of the matmul work of its first check, if it has any.
+    # Only a command has these.
+    explanation: str = ""  # The end of the reason, which says what happens at the origin.
+    surfaced: Origin | None = None  # Where the wrong value was read, or the exception raised.
+    tests: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    untwinned: tuple[tuple[str, int], ...] | None = None  # Calls that were taken as exact.
 
     @property
     def failed(self) -> bool:

@@ -1,1 +1,1 @@
-"""Worker processes, and tracing that works in any process."""
+"""Worker processes, and float32 twins that work in any process."""

@@ -28,6 +28,7 @@ OUT_OF_MEMORY = re.compile(
     r"MemoryError|ResourceExhaustedError|RESOURCE_EXHAUSTED|bad_alloc|_ALLOC_FAILED"
     r"|(?i:out of memory|can(?:'|no)t allocate memory)"
 )
+NAMES_HALF = re.compile(r"\b(Half|BFloat16|b?float16|half|FP16)(Tensor)?\b")
 _CUDA_FAULT = re.compile(r"device-side assert|CUDA error|CUDA_ERROR_|CUBLAS_STATUS_|CUDNN_STATUS_")
 
 
@@ -53,13 +54,13 @@ def definitions_of(path: str | None, wanted: Collection[str]) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = f"{type(error).__name__}: {_message(error)}"
+    text = f"{type(error).__name__}: {message_of(error)}"
     return isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text) is not None
 
 
 def spoils_cuda(error: BaseException) -> bool:
     """Tell whether every later use of the GPU in this process may fail too."""
-    return _CUDA_FAULT.search(_message(error)) is not None and not is_out_of_memory(error)
+    return _CUDA_FAULT.search(message_of(error)) is not None and not is_out_of_memory(error)
 
 
 def describe(error: BaseException) -> str:
@@ -73,7 +74,7 @@ def describe(error: BaseException) -> str:
     named = isinstance(error, NameError | ImportError) and _QUOTED_NAME.search(str(error))
     if named and named[1] in left_out:
         return not_made(named[1])
-    text = _ANSI.sub("", f"{type(error).__name__}: {_message(error)}")
+    text = _ANSI.sub("", f"{type(error).__name__}: {message_of(error)}")
     text = re.split(r"\n\s*(?=\w+Error: )", text)[-1]
     text = re.sub(r"Exception encountered when calling .*\s+", "", _BOILERPLATE.sub("", text))
     text = re.sub(r"Detected at node .*\n\n(?=\S)", "", text, flags=re.DOTALL)
@@ -88,7 +89,7 @@ def not_made(name: str) -> str:
     )
 
 
-def _message(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     try:
         return str(error)
     except Exception:
@@ -99,7 +100,7 @@ def origin_of(error: BaseException) -> Origin | None:
     """Return the deepest line outside the frameworks."""
     places = [(each.f_code.co_filename, n) for each, n in traceback.walk_tb(error.__traceback__)]
     # AutoGraph, TorchScript and failed graph nodes report the deeper frames as text.
-    places += [(path, int(line)) for path, line in _QUOTED_FRAME.findall(_message(error))]
+    places += [(path, int(line)) for path, line in _QUOTED_FRAME.findall(message_of(error))]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))
     frames = [SourceLine(real_path(path), line) for path, line in reversed(places) if line]

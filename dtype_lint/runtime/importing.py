@@ -18,11 +18,11 @@ from typing import Any
 from dtype_lint.model.phrases import shown
 from dtype_lint.runtime import guarding, scripts
 from dtype_lint.runtime.jobs import FRAMEWORKS, Import, Job
+from dtype_lint.runtime.overlays import real_paths
 from dtype_lint.runtime.places import is_framework_path, is_installed
 
 framework_imports: list[Import] = []  # Those that the target asked for itself, in order.
 left_out: dict[str, str] = {}  # Names that a script would have made, and the lines that make them.
-_real_paths: dict[str, str] = {}
 _wanted: dict[str, Collection[str]] = {}  # By the real path of a file that is being taken apart.
 _PACKAGES = {"tf_keras": "tf-keras", "sklearn": "scikit-learn", "PIL": "pillow"}
 _PACKAGES |= {"haiku": "dm-haiku", "accelerate": "accelerate"}
@@ -104,7 +104,7 @@ def prepare(job: Job) -> None:
     """Compile each copy in place of its file. `__file__` stays real, so data files are found."""
     sys.dont_write_bytecode = True
     sys.path[:0] = [path for path in (*job.search_path, os.getcwd()) if path]
-    _real_paths.update({copy: path for path, copy in job.overlay.items()})
+    real_paths.update({copy: path for path, copy in job.overlay.items()})
     if job.target.kind == "checkpoint":  # Its files must not stand in for any module.
         folder = os.path.realpath(job.target.source)
         sys.path[:] = [path for path in sys.path if os.path.realpath(path) != folder]
@@ -172,7 +172,7 @@ def _cache_compiled_code(jax: Any, folder: str) -> None:
 
 
 def real_path(path: str) -> str:
-    return _real_paths.get(path, path)
+    return real_paths.get(path, path)
 
 
 def import_file(path: str) -> ModuleType:

@@ -52,3 +52,7 @@ class Linker:
         first = found[0]
         finding = LinkedFinding(first.code, first.line, first.message, first.fix is not None)
         return replace(result, origin=replace(origin, finding=finding))
+
+
+def linked(results: Iterable[Result]) -> tuple[Result, ...]:
+    return tuple(map(Linker().link, results))

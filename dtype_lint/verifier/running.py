@@ -169,7 +169,7 @@ def run_job(
 class _Variants:
     def __init__(self, workers: Workers, run: Run, progress: Progress | None) -> None:
         self._workers, self._run, self._progress = workers, run, progress
-        self._repeats: dict[str, bool] = {}  # For each check that has been traced in float32.
+        self._repeats: dict[str, bool] = {}  # For each check that has been run twice in float32.
 
     def _start(self, task: str, variant: Variant | None, payload: object = None) -> Process:
         job = replace(self._run.job, task=f"{_TASKS}:{task}", variant=variant, payload=payload)
@@ -191,8 +191,8 @@ class _Variants:
 
     def explain(self, result: Result) -> Result:
         check = result.checks[-1 if result.failed else 0]
-        if check not in self._repeats and result.verdict != "raises":
-            self._repeats[check] = self._start("trace_float32", None, check).value is not False
+        if check not in self._repeats and result.verdict == "inaccurate":
+            self._repeats[check] = self._start("repeats_float32", None, check).value is not False
         if result.verdict == "inaccurate" and not self._repeats[check]:
             warning = "two float32 runs disagree too: seed the target's random numbers"
             return replace(result, warnings=(warning, *result.warnings))

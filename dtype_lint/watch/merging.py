@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dtype_lint.model import phrases
 from dtype_lint.model.verdicts import Result
 from dtype_lint.model.watching import PRECISION_FAULTS, Fault, Record, WatchResult
 from dtype_lint.verifier.linking import Linker
 
 NO_STEP = (
     "the watcher follows torch's `backward` and optimizers, Keras's optimizers, and gradients in "
-    "JAX, in Python processes that keep PYTHONPATH and are started without -I, -E or -S"
+    "JAX, in Python processes that keep PYTHONPATH and are started without -I, -E or -S. "
+    "For a program that does not train, use `dtype-lint verify -- COMMAND`"
 )
 
 
@@ -50,7 +52,7 @@ def merge(
 def _unseen(records: Sequence[Record], exit_code: int | None, gaps: Sequence[str]) -> str | None:
     """Say why a run with no fault cannot be called healthy."""
     training = [each for each in records if each.steps]
-    ending = [f"the command {_ending(exit_code)}"] if exit_code else []
+    ending = [f"the command {phrases.ending(exit_code)}"] if exit_code else []
     if not training:
         causes = [*(each.blind for each in records if each.blind), *ending, NO_STEP]
         return f"No training step was seen: {causes[0]}."
@@ -73,10 +75,6 @@ def _precedence(pair: tuple[Record, Fault]) -> tuple[bool, bool, bool, int, int]
     record, fault = pair
     elsewhere = fault.verdict not in PRECISION_FAULTS
     return not fault.reproduced, fault.fatal_only, elsewhere, fault.step, record.rank or 0
-
-
-def _ending(exit_code: int) -> str:
-    return f"was ended by signal {-exit_code}" if exit_code < 0 else f"exited with {exit_code}"
 
 
 def _missing_ranks(records: Sequence[Record]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime import arrays
-from dtype_lint.runtime.recording import Recorder
+from dtype_lint.runtime.twins.tracing import Trace
 
 SAMPLE = 4096
 _SHARE_OF_MEMORY = 0.1
@@ -46,7 +46,7 @@ class Replay(Protocol):
     def kept(self) -> "Replay":
         """Return the step with its own copy of all that the run will go on to change."""
 
-    def recorder(self, reference: Recorder | None) -> Recorder: ...
+    def trace(self) -> Trace: ...
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
         """Return the dtype of an input that holds a NaN or +inf, and the line that takes it."""

@@ -8,7 +8,6 @@ import atexit
 import contextlib
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -17,10 +16,10 @@ from typing import Any, NamedTuple
 
 from dtype_lint.model.phrases import printable, shown
 from dtype_lint.model.watching import PRECISION_FAULTS, Fault, Point, Record
-from dtype_lint.runtime.failures import describe, origin_of
+from dtype_lint.runtime.failures import NAMES_HALF, describe, origin_of
+from dtype_lint.runtime.patches import Patches
 from dtype_lint.watch import deadline, records, stopping
 from dtype_lint.watch.history import History
-from dtype_lint.watch.patches import Patches
 
 _SECONDS_BETWEEN_RECORDS = 2.0
 _SECONDS_TO_BEGIN_A_REPLAY, _SECONDS_TO_END_IT = 10.0, 900.0
@@ -28,7 +27,6 @@ _MOST_WARNINGS = 20
 _FEWEST_STEPS_BETWEEN_PEAKS = 4
 _A_WORKER_FAILED = ("ChildFailedError", "CalledProcessError", "ProcessRaisedException")
 _EXCEPTION = "exception"
-NAMES_HALF = re.compile(r"\b(Half|BFloat16|b?float16|half|FP16)\b")
 
 # It is given the verdict so far, and returns the final one.
 Examination = Callable[[Fault | None], Fault | None]

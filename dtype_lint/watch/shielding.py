@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dtype_lint.runtime.guarding import WouldChangeFiles, files_unchanged, is_guarded, is_users
-from dtype_lint.watch.patches import Patches
+from dtype_lint.runtime.patches import Patches
 from dtype_lint.watch.replays import CannotReplay
 
 _FILES = (io.TextIOWrapper, io.BufferedWriter)

@@ -34,7 +34,7 @@ def region(compute):
 def main(kind: str) -> None:
     device = "cuda" if kind in ("cuda", "gpu") else "cpu"
     if kind == "emulated":
-        from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
+        from dtype_lint.runtime.cuda_autocast import follow_cuda_policy
 
         follow_cuda_policy()
     found = {}

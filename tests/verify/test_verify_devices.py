@@ -271,7 +271,7 @@ def test_the_policy_is_found_where_conda_keeps_it(project):
     skip_unless_autocast_is_emulated()
     code = """if True:
         import os, sys, torch
-        from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
+        from dtype_lint.runtime.cuda_autocast import follow_cuda_policy
         os.symlink(os.path.join(torch.__path__[0], "include"), "include")
         sys.prefix, torch.__file__ = os.getcwd(), "/absent/lib/python3/site-packages/torch/a.py"
         follow_cuda_policy()

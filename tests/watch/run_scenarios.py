@@ -10,16 +10,16 @@ import sys
 import traceback
 
 import dtype_lint
-from dtype_lint.runtime import tracers
+from dtype_lint.runtime import engines
 from dtype_lint.runtime.importing import import_file
 
 
 def outcome(scenario, keep_going):
     plain = watched = error = None
     if scenario.__name__.startswith("healthy"):
-        tracers.seed()
+        engines.seed()
         plain = scenario()
-    tracers.seed()
+    engines.seed()
     try:
         with dtype_lint.watch(keep_going=keep_going) as watch:
             watched = scenario()

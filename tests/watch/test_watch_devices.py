@@ -91,10 +91,11 @@ def test_a_flag_is_reduced_on_a_device_that_the_group_takes(project):
 def test_twins_that_do_not_fit_end_themselves_and_not_the_program(project):
     code = """if True:
         import torch
-        from dtype_lint.runtime.twins.torch_twins import Twins
-        twins, x = Twins(lambda size: size < 100, lambda _: None), torch.ones(64).half()
+        from dtype_lint.runtime.twins.ledger import Ledger
+        from dtype_lint.runtime.twins.pytorch.dispatch import TorchTwins
+        twins, x = TorchTwins(Ledger(), lambda size: size < 100), torch.ones(64).half()
         with twins.running():
             y = (x * 2).add_(1)
-        print(y.sum().item(), twins.failure, twins.held)
+        print(y.sum().item(), twins.ledger.failure, twins.store.size)
     """
-    assert project.succeed(sys.executable, "-c", code) == "192.0 MemoryError: they do not fit [0]\n"
+    assert project.succeed(sys.executable, "-c", code) == "192.0 they do not fit in memory 0\n"

@@ -33,6 +33,16 @@ def record(result: Result) -> dict[str, Any]:
         "checks": result.checks,
         "init": result.init,
         "inputs": result.inputs,
+    } | (_of_command(result) if result.untwinned is not None else {})
+
+
+def _of_command(result: Result) -> dict[str, Any]:
+    at = result.surfaced
+    return {
+        "surfaced": at and {"path": relative_path(at.path), "line": at.line},
+        "tests": result.tests,
+        "ranks": result.ranks,
+        "untwinned": dict(result.untwinned or ()),
     }
 
 

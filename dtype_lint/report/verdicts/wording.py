@@ -1,11 +1,14 @@
 """Phrases that the formats share."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from dtype_lint.model.phrases import plural, shown, work_in_half
 from dtype_lint.model.verdicts import LinkedFinding, Origin, Result, Verification
 from dtype_lint.source.loading import load_source
 from dtype_lint.source.python import SourceError
+
+_MOST_TESTS = 3
 
 
 def precision(result: Result) -> str:
@@ -21,11 +24,24 @@ def sentence(result: Result) -> str:
     where = f" at {place(result.origin)}" if result.origin else ""
     on = f" on {result.device}" if result.device else ""
     said = f"{result.target} ({precision(result)}{on}): {result.verdict}{where}: {result.reason}"
+    said += "".join(f"; {each}" for each in whereabouts(result))
     if result.cut_short and result.checks:
         said += f"; passed before that: {', '.join(result.checks)}"
     if result.half_share is not None:
         said += f"; {work_in_half(result.half_share)}"
     return said + "".join(f"; warning: {each}" for each in result.warnings)
+
+
+def whereabouts(result: Result) -> Iterator[str]:
+    """Say where in a command's run a fault came out."""
+    at, origin = result.surfaced, result.origin
+    if at and origin and (at.path, at.line) != (origin.path, origin.line):
+        yield f"{'raised' if result.verdict == 'raises' else 'came out'} at {place(at)}"
+    if result.tests:
+        more = f", and {len(result.tests) - _MOST_TESTS} more" * (len(result.tests) > _MOST_TESTS)
+        yield f"in {', '.join(result.tests[:_MOST_TESTS])}{more}"
+    if result.ranks:
+        yield f"on rank {', '.join(map(str, result.ranks))}"
 
 
 def finding_text(finding: LinkedFinding) -> str:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dtype_lint.model.verdicts import Result
-from dtype_lint.runtime import tracers
+from dtype_lint.runtime import engines
 from dtype_lint.runtime.failures import WrongFlag
 from dtype_lint.runtime.importing import when_imported
 
-_EMULATION = "dtype_lint.runtime.tracers.cuda_autocast"
+_EMULATION = "dtype_lint.runtime.cuda_autocast"
 _NORM_WEIGHTS = {"native_layer_norm": 2, "native_group_norm": 1}  # The place of that argument.
 _refused_norms: set[str] = set()
 _registrations: list[object] = []
@@ -20,21 +20,13 @@ _registrations: list[object] = []
 
 def choose_device(wanted: str, packages: Iterable[str]) -> str:
     """Name the device that these packages' frameworks should run on."""
-    names = dict.fromkeys(filter(tracers.has_adapter, map(tracers.engine_of, packages)))
+    names = dict.fromkeys(filter(engines.is_loaded, map(engines.engine_of, packages)))
     for name in names if wanted != "cpu" else ():
-        if gpu := tracers.adapter(name).gpu_name():
+        if gpu := engines.gpu_name(name):
             return f"cuda ({gpu})"
     if wanted == "cuda":
         blind = f"{' and '.join(names)} sees no GPU" if names else "the target uses no framework"
         raise WrongFlag(f"--device cuda was given, but {blind}; use --device cpu")
-    return "cpu"
-
-
-def device_used() -> str:
-    """Name the device that this process's tensors have been on, whatever was asked for."""
-    for framework in tracers.loaded():
-        if framework.has_used_gpu():
-            return f"cuda ({framework.gpu_name()})"
     return "cpu"
 
 
@@ -57,7 +49,7 @@ def stand_in_for_cuda() -> None:
 
     def prepare(torch: Any) -> None:
         if not torch.cuda.device_count():  # Unlike `is_available`, it does not start CUDA.
-            from dtype_lint.runtime.tracers.cuda_autocast import accept_cuda_regions
+            from dtype_lint.runtime.cuda_autocast import accept_cuda_regions
 
             accept_cuda_regions()
             _watch_norms(torch)

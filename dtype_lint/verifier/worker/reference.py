@@ -1,7 +1,7 @@
 """A worker task: set a target up, and keep its float32 results."""
 
 from dtype_lint.model.verdicts import Result
-from dtype_lint.runtime import importing, tracers
+from dtype_lint.runtime import engines, importing
 from dtype_lint.runtime.failures import (
     CannotRun,
     WrongFlag,
@@ -22,7 +22,6 @@ from dtype_lint.runtime.jobs import (
     Variant,
 )
 from dtype_lint.runtime.preloading import repeatable_imports
-from dtype_lint.verifier.worker import devices
 from dtype_lint.verifier.worker.comparison import float32_change
 from dtype_lint.verifier.worker.results import Arrays, collect
 from dtype_lint.verifier.worker.session import Folder, Reference, Send, prepare
@@ -56,7 +55,7 @@ def run_float32(job: Job, send: Send) -> None:
             folder.save(check.name, _later(subject, check) if finished else _first(subject, check))
             finished += 1
             imports = repeatable_imports(importing.framework_imports)
-            send(Loaded(_variants(subject, job), devices.device_used(), imports))
+            send(Loaded(_variants(subject, job), engines.device_used(), imports))
         if job.compare_float32 is not None:
             before = _flattened(Folder(job.compare_float32), checks)
             send(Compared(float32_change(_flattened(folder, checks), before)))
@@ -95,7 +94,7 @@ def _variants(subject: Subject, job: Job) -> tuple[Variant, ...]:
 
 def _first(subject: Subject, check: Check) -> Reference:
     """Only the first check has to work in float32."""
-    tracers.seed()
+    engines.seed()
     try:
         raw = subject.run(check, FLOAT32, 1.0)
         subject.first_run_ended(raw, None)
@@ -110,7 +109,7 @@ def _first(subject: Subject, check: Check) -> Reference:
 
 
 def _later(subject: Subject, check: Check) -> Reference:
-    tracers.seed()
+    engines.seed()
     try:
         return Reference(collect(subject.run(check, FLOAT32, 1.0)).arrays, subject.learnt)
     except (Exception, SystemExit) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dtype_lint.model.verdicts import Result
-from dtype_lint.runtime import importing, tracers
+from dtype_lint.runtime import engines, importing
 from dtype_lint.runtime.failures import CannotRun, describe, is_out_of_memory, origin_of
 from dtype_lint.runtime.jobs import Job, Judged, Stage
 from dtype_lint.verifier.worker import devices
@@ -70,7 +70,7 @@ def prepare(job: Job, send: Send) -> None:
         devices.turn_off_tf32()
     else:
         devices.stand_in_for_cuda()
-    tracers.seed_imports()
+    engines.seed_imports()
     send(Stage("loading" if job.variant is None else f"loading in {job.variant.dtype}"))
 
 
@@ -95,7 +95,7 @@ class Session:
         return found
 
     def execute(self, check: Check, loss_scale: float = 1.0) -> Mapping[str, Any]:
-        tracers.seed()
+        engines.seed()
         return self.subject.run(check, self.variant, loss_scale)
 
     def compare(self, check: Check, output: Arrays, reference: Reference) -> Comparison:
@@ -170,7 +170,7 @@ class Session:
 
     def _labelled(self, result: Result) -> Result:
         emulated = devices.emulated_autocast()
-        result = replace(result, device=devices.device_used(), emulated_autocast=emulated)
+        result = replace(result, device=engines.device_used(), emulated_autocast=emulated)
         return _warned(result, *devices.differences_from_cuda(result))
 
 

@@ -9,10 +9,9 @@ from dtype_lint.model.verdicts import Result
 from dtype_lint.runtime import importing
 from dtype_lint.runtime.failures import describe, origin_of
 from dtype_lint.runtime.jobs import Imported, Job, Judged, Refused, Stage
-from dtype_lint.runtime.recording import Recorder
 from dtype_lint.verifier.worker import blame
 from dtype_lint.verifier.worker.results import collect
-from dtype_lint.verifier.worker.session import Outcome, Send, Session, cut_short
+from dtype_lint.verifier.worker.session import Send, Session, cut_short
 
 _NO_ROUNDING = 1e-5  # Half precision leaves more error than this, unless its values are exact.
 
@@ -37,31 +36,24 @@ def judge(job: Job, send: Send) -> None:
     reason = f"no operation was seen to run in {result.dtype}, so there is nothing to judge"
     unproved = replace(result, verdict="not-run", reason=reason, error=None)
     send(Judged(result if is_evident else unproved, final=True))  # In case the trace never ends.
-    recorder = _work_of(session, outcome)
-    if is_evident or result.dtype in recorder.dtypes:
-        send(Judged(replace(result, half_share=half_share(recorder.matmul_work)), final=True))
-
-
-def _work_of(session: Session, outcome: Outcome) -> Recorder:
     session.send(Stage("counting the work in half precision"))
-    recorder = Recorder(measure=False)
     try:
-        blame.trace(lambda: session.execute(outcome.check), recorder)
+        ledger = blame.counted(lambda: session.execute(outcome.check))
     except (Exception, SystemExit):
-        recorder.matmul_work.clear()
-    return recorder
+        return
+    if is_evident or result.dtype in ledger.results:
+        send(Judged(replace(result, half_share=half_share(ledger.work)), final=True))
 
 
-def trace_float32(job: Job, send: Send) -> bool | None:
-    """Keep a trace of the check in the payload, and tell whether float32 repeats itself."""
+def repeats_float32(job: Job, send: Send) -> bool:
+    """Tell whether float32 gives the same result again, for the check in the payload."""
     session = Session(job, send)
     check = session.check_named(str(job.payload))
-    reference, recorder = session.reference(check), Recorder()
+    reference = session.reference(check)
     assert reference is not None
-    send(Stage("tracing float32"))
-    raw = blame.trace(lambda: session.execute(check), recorder)
-    session.folder.save(f"trace of {check.name}", recorder.summaries)
-    return session.compare(check, collect(raw).arrays, reference).verdict != "inaccurate"
+    send(Stage("running float32 again"))
+    again = collect(session.execute(check)).arrays
+    return session.compare(check, again, reference).verdict != "inaccurate"
 
 
 def explain(job: Job, send: Send) -> Result:
@@ -73,36 +65,49 @@ def explain(job: Job, send: Send) -> Result:
         check = session.check_named(result.checks[-1 if result.failed else 0])
         session.reference(check)
         send(Stage(f"tracing {result.dtype}"))
-        recorder = Recorder(session.folder.load(f"trace of {check.name}") or {})
-        raw = blame.trace(lambda: session.execute(check), recorder)
-        share = half_share(recorder.matmul_work)
-        result = replace(result, layers=tuple(recorder.layers), half_share=share)
-        return blamed(session, result, recorder, raw)
+        inquiry = blame.Inquiry(threshold_of(result, job), profile=True)
+        raw = inquiry.follow(lambda: session.execute(check))
+        share = half_share(inquiry.ledger.work)
+        result = replace(result, layers=tuple(inquiry.layers), half_share=share)
+        return blamed(session, result, inquiry, raw)
     except (Exception, SystemExit) as error:
         if result.verdict == "raises":
             return result
-        warning = f"the run could not be traced: {describe(error)}"
-        return replace(result, warnings=(*result.warnings, warning))
+        return _with(
+            result, blame.Blame(None, warning=f"the run could not be traced: {describe(error)}")
+        )
 
 
-def blamed(session: Session, result: Result, recorder: Recorder, raw: Mapping[str, Any]) -> Result:
+def threshold_of(result: Result, job: Job) -> float:
+    """Return the least error that could explain a result's."""
+    return min(job.options.tolerance, (result.error or 1) / 2)
+
+
+def blamed(
+    session: Session, result: Result, inquiry: blame.Inquiry, raw: Mapping[str, Any]
+) -> Result:
     """The verdict never changes."""
     if result.verdict == "raises" and result.origin:
-        return _with(result, blame.blame_carry(recorder, result.origin, result.dtype))
+        return _with(result, inquiry.blame_carry(result.origin))
     if result.verdict not in ("inaccurate", "non-finite"):
         return result
     check = session.check_named(result.checks[-1])
     reference = session.reference(check)
     assert reference is not None
     again = session.compare(check, collect(raw).arrays, reference)
+    if failure := inquiry.ledger.failure:
+        return _with(
+            result,
+            blame.Blame(None, warning=f"the origin is unknown, as twins were given up: {failure}"),
+        )
     if again.verdict == "pass" or (result.verdict == "non-finite" != again.verdict):
         state = "finite" if result.verdict == "non-finite" else "right"
         warning = f"the origin is unknown: the result is {state} when run op by op"
-        return replace(result, warnings=(*result.warnings, warning))
-    find = blame.blame_non_finite if again.verdict == "non-finite" else blame.blame_inaccurate
-    return _with(result, find(recorder, raw, again, result.dtype))
+        return _with(result, blame.Blame(None, warning=warning))
+    return _with(result, inquiry.blame(again))
 
 
 def _with(result: Result, found: blame.Blame) -> Result:
     reason = "; ".join(filter(None, (result.reason, found.explanation)))
-    return replace(result, origin=found.origin, reason=reason)
+    warnings = tuple(filter(None, (*result.warnings, found.warning)))
+    return replace(result, origin=found.origin, reason=reason, warnings=warnings)

@@ -12,13 +12,13 @@ from jax._src.core import trace_state_clean
 from jax._src.lax import lax
 
 from dtype_lint.runtime.arrays import HALVES, dtype_name
-from dtype_lint.runtime.failures import is_out_of_memory
+from dtype_lint.runtime.failures import NAMES_HALF, is_out_of_memory
+from dtype_lint.runtime.patches import Patches
 from dtype_lint.watch import diagnosis
 from dtype_lint.watch.jax_steps.programs import Program, read_program
 from dtype_lint.watch.jax_steps.replay import Arguments, JaxReplay
 from dtype_lint.watch.jax_steps.steps import Steps
-from dtype_lint.watch.patches import Patches
-from dtype_lint.watch.session import NAMES_HALF, Session
+from dtype_lint.watch.session import Session
 
 _STEPS = "_watch_steps"  # Passed from a lowered step to the compiled one.
 

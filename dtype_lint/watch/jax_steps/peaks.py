@@ -48,7 +48,7 @@ class Peaks:
         self._equations = list(filter(_is_activation, closed.eqns))
         outputs = [each.outvars[0] for each in self._equations]
         forward = ClosedJaxpr(closed.jaxpr.replace(outvars=outputs), closed.consts)
-        self._function = jit(lambda *x: jnp.stack(list(map(_peak, evaluate(forward, x, False)))))
+        self._function = jit(lambda *x: jnp.stack(list(map(_peak, evaluate(forward, x, None)))))
 
 
 def _is_activation(equation: Any) -> bool:

@@ -1,13 +1,12 @@
 """What a jaxpr says about a training step: whether it is one, and what its results are."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dtype_lint.model.halves import half_share
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime.arrays import HALVES, dtype_name
-from dtype_lint.runtime.tracers.jax_ops import work_of
+from dtype_lint.runtime.twins.jaxprs import equations_of, inner_equations, matmul_work
 from dtype_lint.watch.sites import is_library_path
 
 
@@ -32,28 +31,21 @@ class Program(NamedTuple):
 
 def read_program(closed: Any) -> Program | None:
     """Return None if it takes no gradient."""
-    equations = list(_equations(closed.jaxpr))
+    equations = list(equations_of(closed.jaxpr))
     backward = next(filter(_is_backward, equations), None)
     if backward is None:
         return None
     dtypes = {dtype_name(getattr(v.aval, "dtype", "")) for eqn in equations for v in eqn.outvars}
     half = next((each for each in HALVES if each in dtypes), None)
     line = _gradient_line(equations, lines_of(backward))
-    work = Counter[str]()
-    for each in equations:
-        operands = [variable.aval for variable in each.invars]
-        if count := each.outvars and work_of(
-            each.primitive.name, operands, each.params, each.outvars[0].aval
-        ):
-            work[dtype_name(operands[0].dtype)] += count
-    forward, share = _forward_results(closed.jaxpr), half_share(work)
+    forward, share = _forward_results(closed.jaxpr), half_share(matmul_work(closed.jaxpr))
     return Program(closed, half, forward, line, share, _is_guarded(closed.jaxpr))
 
 
 def _is_guarded(jaxpr: Any) -> bool:
     """A softmax tests its maximum too, but that is inside the differentiated function."""
     outside = [each for each in jaxpr.eqns if not _is_differentiated(each)]
-    inner = (each for equation in outside for each in _inner_equations(equation))
+    inner = (each for equation in outside for each in inner_equations(equation))
     tests = (each for each in (*outside, *inner) if each.primitive.name == "is_finite")
     return not all(map(_is_differentiated, tests))
 
@@ -75,19 +67,6 @@ def _gradient_line(equations: list[Any], lines: list[SourceLine]) -> SourceLine 
     return lines[0] if lines else None
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        yield from _inner_equations(equation)
-
-
-def _inner_equations(equation: Any) -> Iterator[Any]:
-    for value in equation.params.values():
-        for each in value if isinstance(value, tuple) else (value,):
-            if hasattr(each, "eqns"):
-                yield from _equations(each)
-
-
 def _is_backward(equation: Any) -> bool:
     return "transpose(" in str(equation.source_info.name_stack)
 
@@ -103,7 +82,7 @@ def _forward_results(jaxpr: Any) -> frozenset[int]:
     for equation in jaxpr.eqns:
         inputs = set(map(id, equation.invars))
         smooth.update(_floats(equation.outvars) if inputs & smooth else ())
-        if inputs & backward or any(map(_is_backward, (equation, *_inner_equations(equation)))):
+        if inputs & backward or any(map(_is_backward, (equation, *inner_equations(equation)))):
             backward.update(map(id, equation.outvars))
         elif inputs & forward or _is_differentiated(equation):
             forward.update(map(id, equation.outvars))

@@ -11,9 +11,9 @@ from jax._src.lax import lax
 
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime.arrays import HALVES, dtype_name, is_float
-from dtype_lint.runtime.recording import Recorder
+from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.twins.jaxprs import evaluate
-from dtype_lint.watch.patches import Patches
+from dtype_lint.runtime.twins.tracing import Trace
 from dtype_lint.watch.replays import CannotReplay, Outcome, fits_on_host, is_bad, is_finite
 from dtype_lint.watch.shielding import unnoticed
 
@@ -90,8 +90,8 @@ class JaxReplay:
         copies = [np.array(each) if _can_move(each) else each for each in arrays]
         return JaxReplay(self._function, self._arguments.with_arrays(copies), self._roles)
 
-    def recorder(self, reference: Recorder | None) -> Recorder:
-        return Recorder(reference)
+    def trace(self) -> Trace:
+        return Trace()
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
         bad = (x for x in self._arguments.arrays() if is_float(x) and x.ndim and is_bad(x))
@@ -164,7 +164,9 @@ class Compiled:
 
     def __init__(self, jaxpr: Any) -> None:
         self.jaxpr = jaxpr
-        self.run = jit(lambda inputs, wide: evaluate(jaxpr, inputs, wide), static_argnums=1)
+        self.run = jit(
+            lambda x, wide: evaluate(jaxpr, x, "float32" if wide else None), static_argnums=1
+        )
 
 
 class JaxprReplay(JaxReplay):

@@ -14,11 +14,12 @@ from tensorflow.python.eager import backprop, def_function, record
 from tensorflow.python.ops import gen_math_ops
 
 from dtype_lint.runtime.arrays import HALVES
+from dtype_lint.runtime.failures import NAMES_HALF
 from dtype_lint.watch import diagnosis
 from dtype_lint.watch.keras_steps.feeding import Feed, Hold
 from dtype_lint.watch.keras_steps.replay import KerasReplay, TapeBlock, written_line
 from dtype_lint.watch.keras_steps.steps import Steps, peak_of
-from dtype_lint.watch.session import NAMES_HALF, Session
+from dtype_lint.watch.session import Session
 
 
 class Hooks:

@@ -20,10 +20,11 @@ from tensorflow.python.util import tf_stack
 
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime.arrays import HALVES, dtype_name, float_leaves
+from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.places import is_framework_path
-from dtype_lint.runtime.recording import OpSite, Recorder
+from dtype_lint.runtime.twins.causes import Site
+from dtype_lint.runtime.twins.tracing import Trace
 from dtype_lint.watch.keras_steps.feeding import Feed
-from dtype_lint.watch.patches import Patches
 from dtype_lint.watch.replays import CannotReplay, Outcome, fits_on_host, is_bad, is_finite
 from dtype_lint.watch.shielding import unnoticed
 from dtype_lint.watch.sites import is_library_path, model_line
@@ -104,10 +105,10 @@ class _Call(NamedTuple):
         self.function(*args, **kwargs)
 
 
-class _LayerRecorder(Recorder):
+class _LayerTrace(Trace):
     """Blames a built-in layer's op on the line that made the layer."""
 
-    def site(self) -> OpSite:
+    def site(self) -> Site:
         site = super().site()
         frame: FrameType | None = sys._getframe()
         while frame is not None and is_framework_path(frame.f_code.co_filename):
@@ -159,8 +160,8 @@ class KerasReplay:
             kept._obstacle = "a copy of its weights would not be safe in memory"
         return kept
 
-    def recorder(self, reference: Recorder | None) -> Recorder:
-        return _LayerRecorder(reference)
+    def trace(self) -> Trace:
+        return _LayerTrace()
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
         bad = filter(is_bad, float_leaves(self._source and self._source.inputs()))

@@ -15,7 +15,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from dtype_lint.runtime.twins.torch_twins import HALVES
+from dtype_lint.runtime.twins.pytorch.plans import HALVES
 from dtype_lint.watch.pytorch import graphs, sharding, tables
 from dtype_lint.watch.pytorch.replay import Pass, ReachedBackward, TorchReplay
 from dtype_lint.watch.pytorch.scaling import Clip
@@ -172,10 +172,10 @@ class Hooks:
                 call = tape.begin(function, args, kwargs)
             if is_module and self._is_evaluation(function):
                 evaluated = call or tape.begin(function, args, kwargs)
-        twins = None if call is None or steps.is_compiled else tape.twins
+        live = None if call is None or steps.is_compiled else tape.live
         steps.inside, self._call = True, call
         try:
-            with twins.running() if twins else _UNTRACED:
+            with live.running() if live else _UNTRACED:
                 result = run(*args, **kwargs)
         except Exception as error:
             if call is not None:

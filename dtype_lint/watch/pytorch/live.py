@@ -1,6 +1,7 @@
 """Follow one step of the run itself with float32 twins. Its Python runs once, as always."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,8 +12,10 @@ import torch
 from dtype_lint.model.verdicts import LARGEST, SourceLine
 from dtype_lint.model.watching import Fault
 from dtype_lint.runtime.arrays import Array
-from dtype_lint.runtime.recording import Cause
-from dtype_lint.runtime.twins.torch_twins import Twins, is_finite
+from dtype_lint.runtime.twins.causes import How
+from dtype_lint.runtime.twins.pytorch.dispatch import TorchTwins
+from dtype_lint.runtime.twins.tracing import Trace
+from dtype_lint.runtime.twins.trails import Break
 from dtype_lint.watch import diagnosis
 from dtype_lint.watch.blame import blamed
 from dtype_lint.watch.diagnosis import Symptom
@@ -34,14 +37,26 @@ def _room() -> Callable[[int], bool]:
     return lambda size: size < spare / 2
 
 
+def _is_finite(tensor: Any) -> bool:
+    dense = tensor._values() if tensor.is_sparse else tensor
+    return not dense.numel() or math.isfinite(dense.abs().max())
+
+
 class LiveStep:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.twins = Twins(_room(), tables.original_of)
-        self._causes: list[Cause] = []  # Of the gradients that are not finite.
+        self._trace = Trace()
+        self._ledger = self._trace.ledger
+        self.twins = TorchTwins(self._ledger, _room(), tables.original_of)
+        self._breaks: list[Break] = []  # Of the gradients that are not finite.
         self._twin_is_finite = True
         self._samples: dict[int, tuple[Array, Array, int]] = {}  # A gradient, its twin, its size.
         self.has_bad_gradient = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._trace.stack.following(), self.twins.running():
+            yield
 
     @contextmanager
     def backward(self, weights: Sequence[Any]) -> Iterator[None]:
@@ -49,11 +64,11 @@ class LiveStep:
         with ExitStack() as hooks:
             for weight in {id(each): each for each in weights if each.requires_grad}.values():
                 hooks.enter_context(weight.register_hook(functools.partial(self._see, id(weight))))
-            with self.twins.running():
+            with self.running():
                 yield
 
     def _see(self, weight: int, gradient: Any) -> None:
-        if gradient is None or self.twins.failure:
+        if gradient is None or self._ledger.failure:
             return
         with self.twins.looking(), torch.no_grad():
             try:
@@ -63,18 +78,21 @@ class LiveStep:
 
     def _note(self, weight: int, gradient: Any) -> None:
         twin = self.twins.of(gradient)
-        self._twin_is_finite &= is_finite(twin)
-        if not is_finite(gradient):
+        self._twin_is_finite &= _is_finite(twin)
+        if not _is_finite(gradient):
             self.has_bad_gradient = True
-            self._causes += filter(None, [self.twins.cause_of(gradient)])
+            self._breaks += self._breaks_of([gradient])
         elif not gradient.is_sparse:
             mine, wanted, size = self._samples.get(
                 weight, (np.zeros(1), np.zeros(1), gradient.numel())
             )
             self._samples[weight] = mine + sampled(gradient), wanted + sampled(twin), size
 
+    def _breaks_of(self, tensors: Sequence[Any]) -> list[Break]:
+        return [each.broke for each in map(self._ledger.trail_of, tensors) if each and each.broke]
+
     def gradient_error(self) -> float | None:
-        if self.twins.failure or not self._samples:
+        if self._ledger.failure or not self._samples:
             return None
         mine, wanted, sizes = map(list, zip(*self._samples.values(), strict=True))
         return Gradients(mine, sizes).error(Gradients(wanted, sizes))
@@ -84,19 +102,22 @@ class LiveStep:
     ) -> Fault | None:
         """Return None if the twins do not settle it."""
         twins, dtype = self.twins, symptom.dtype
-        broken = [each for each in map(local, losses) if not is_finite(each)]
-        causes = [c for each in broken if (c := twins.cause_of(each))] if broken else self._causes
-        if twins.failure or not twins.is_whole or not causes or dtype is None:
+        broken = [each for each in map(local, losses) if not _is_finite(each)]
+        breaks = self._breaks_of(broken) if broken else self._breaks
+        if self._ledger.failure or not breaks or dtype is None:
             return None
-        cause = min(causes, key=lambda each: (each.kind, each.order))
-        if not (self._twin_is_finite and all(is_finite(twins.of(each)) for each in broken)):
-            origin, text = blamed(cause, None, line)
+        found = min(breaks, key=Break.precedence)
+        cause = found.cause
+        if cause.how is How.HAS_NO_TWIN:
+            return None
+        if not (self._twin_is_finite and all(_is_finite(twins.of(each)) for each in broken)):
+            origin, text = blamed(found, None, line)
             reason = f"{symptom.text}, and the same step fails in float32: {text}."
             return Fault("not-precision", reason, origin=origin)
         wide_loss = float(twins.of(broken[0]).mean()) if broken else None
         if growth := symptom.trend.divergence(wide_loss):
             return diagnosis.diverged(symptom, growth, reproduced=True)
         overflows = (cause.float32_peak or 0) > LARGEST[dtype]
-        if not broken and symptom.skipped and overflows and "backward" in cause.op:
+        if not broken and symptom.skipped and overflows and cause.is_backward:
             return None  # A smaller loss scale may yet absorb it.
-        return diagnosis.only_in_half(self._session, symptom, dtype, *blamed(cause, dtype, line))
+        return diagnosis.only_in_half(self._session, symptom, dtype, *blamed(found, dtype, line))

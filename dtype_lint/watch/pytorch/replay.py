@@ -11,8 +11,8 @@ import torch
 
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.runtime.arrays import dtype_name
-from dtype_lint.runtime.recording import Recorder
-from dtype_lint.watch.patches import Patches
+from dtype_lint.runtime.patches import Patches
+from dtype_lint.runtime.twins.tracing import Trace
 from dtype_lint.watch.pytorch import tape
 from dtype_lint.watch.pytorch.graphs import leaves_of
 from dtype_lint.watch.pytorch.nests import replaced, tensors_in
@@ -108,8 +108,8 @@ class TorchReplay:
             kept._obstacle, kept.snapshot = str(error), Snapshot()
         return kept
 
-    def recorder(self, reference: Recorder | None) -> Recorder:
-        return Recorder(reference)
+    def trace(self) -> Trace:
+        return Trace()
 
     def bad_input(self) -> tuple[str, SourceLine | None] | None:
         for call in (call for each in self.passes for call in each.calls()):

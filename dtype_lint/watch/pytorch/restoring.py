@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from dtype_lint.model.verdicts import SourceLine
+from dtype_lint.runtime.cuda_autocast import follow_cuda_policy
 from dtype_lint.runtime.failures import CannotRun, definitions_of, not_made
 from dtype_lint.runtime.importing import left_out
-from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
-from dtype_lint.runtime.twins.torch_twins import HALVES
-from dtype_lint.watch.patches import Patches
+from dtype_lint.runtime.patches import Patches
+from dtype_lint.runtime.twins.pytorch.plans import HALVES
 from dtype_lint.watch.pytorch.encoding import NARROWED, Decoder
 from dtype_lint.watch.pytorch.nests import replaced
 from dtype_lint.watch.pytorch.replay import all_finite, evaluate

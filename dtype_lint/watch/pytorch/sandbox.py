@@ -8,8 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dtype_lint.runtime.arrays import dtype_name
-from dtype_lint.runtime.twins.torch_twins import HALVES, dropped_like, named_arguments, written_by
-from dtype_lint.watch.patches import Patches
+from dtype_lint.runtime.patches import Patches
+from dtype_lint.runtime.twins.pytorch.plans import HALVES, named_arguments, written_by
+from dtype_lint.runtime.twins.pytorch.special import dropped_like
 from dtype_lint.watch.pytorch import sharding
 from dtype_lint.watch.pytorch.nests import replaced, tensors_in
 from dtype_lint.watch.pytorch.snapshots import Snapshot, own_copy

@@ -14,7 +14,7 @@ from dtype_lint.model.halves import half_share
 from dtype_lint.model.watching import PRECISION_FAULTS, Fault
 from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.failures import describe
-from dtype_lint.runtime.twins.torch_twins import HALVES
+from dtype_lint.runtime.twins.pytorch.plans import HALVES
 from dtype_lint.watch import diagnosis, stalls
 from dtype_lint.watch.diagnosis import Symptom
 from dtype_lint.watch.pytorch import caching, graphs, sharding
@@ -313,7 +313,7 @@ class Steps:
             self.live.twins.close()
         is_possible = self._session.judging and not self.is_compiled
         self.live = LiveStep(self._session) if is_wanted and is_possible else None
-        self.tape.twins = self.live.twins if self.live else None
+        self.tape.live = self.live
 
     def after_update(self, optimizer: Any) -> None:
         session = self._session

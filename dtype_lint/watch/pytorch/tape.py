@@ -23,8 +23,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.twins.torch_twins import HALVES, Twins
+from dtype_lint.runtime.twins.pytorch.plans import HALVES
 from dtype_lint.watch.pytorch import tables
+from dtype_lint.watch.pytorch.live import LiveStep
 from dtype_lint.watch.pytorch.nests import replaced, tensors_in
 from dtype_lint.watch.session import Session
 from dtype_lint.watch.sites import model_frames, model_line
@@ -159,7 +160,7 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         self.last_scalar: tuple[Any, Result] | None = None
         self.refused: tuple[Any, Result] | None = None  # The script has seen that it is not finite.
         self.on_error: Any = None
-        self.twins: Twins | None = None  # While a step is followed in float32.
+        self.live: LiveStep | None = None  # While a step is followed in float32.
         # A saved step must run the source of a loss function, and not a list of its ops.
         self.notes_functions = bool(session.settings.save_to)
         self._callers: set[int] = set()
@@ -203,7 +204,7 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         if call is None:
             return func(*args, **kwargs)
         try:
-            with self.twins.running() if self.twins else _UNTRACED:
+            with self.live.running() if self.live else _UNTRACED:
                 result = func(*args, **kwargs)
         except Exception as error:
             self.on_error(call, error)
@@ -348,7 +349,7 @@ class Tape(TorchFunctionMode):  # type: ignore[misc]
         self.pause()
         self.after_backward()
         self._results.clear()
-        self.twins = None
+        self.live = None
 
     def after_update(self, optimizers: int) -> None:
         """Forget calls on old weights. A generator's output outlives its critic's update."""

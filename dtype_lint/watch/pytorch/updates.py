@@ -9,7 +9,7 @@ from dtype_lint.model.phrases import percent, plural
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.model.watching import Fault
 from dtype_lint.runtime.arrays import Array, dtype_name
-from dtype_lint.runtime.twins.torch_twins import HALVES
+from dtype_lint.runtime.twins.pytorch.plans import HALVES
 from dtype_lint.watch import stalls
 from dtype_lint.watch.pytorch.sharding import local
 from dtype_lint.watch.replays import sampled

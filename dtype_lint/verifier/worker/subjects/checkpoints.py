@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dtype_lint.model.targets import CHECKS
-from dtype_lint.runtime import tracers
+from dtype_lint.runtime import engines
 from dtype_lint.runtime.failures import CannotRun
 from dtype_lint.runtime.jobs import Job, Variant
 from dtype_lint.verifier.worker.comparison import Comparison
@@ -60,9 +60,9 @@ class Checkpoint(Subject):
         self._tokenizer = _optional(transformers.AutoTokenizer, source)
         sources = values.assignments(options.inputs, ["text"], "--input")
         self.inputs = tuple(f"{name}={source}" for name, source in sources.items())
-        tracers.seed()
+        engines.seed()
         self._values = self._batch(transformers, outline, values.evaluate_inputs(sources))
-        tracers.seed()  # For the weights that the checkpoint lacks.
+        engines.seed()  # For the weights that the checkpoint lacks.
         self.model = loader.load(job.variant or FLOAT32, self.is_spread)
         if self.is_spread and {"backward", "training"} & {*(options.checks or CHECKS)}:
             on_disk = "disk" in getattr(self.model, "hf_device_map", {}).values()

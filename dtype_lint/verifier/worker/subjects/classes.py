@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from dtype_lint.model.phrases import shown
-from dtype_lint.runtime import importing, tracers
+from dtype_lint.runtime import engines, importing
 from dtype_lint.runtime.failures import CannotRun, describe, is_out_of_memory, spoils_cuda
 from dtype_lint.runtime.jobs import Job, Variant
 from dtype_lint.verifier.worker.comparison import has_nan
@@ -167,7 +167,7 @@ class ModelClass(Subject):
 
     def _build(self, sources: Mapping[str, str]) -> Hints:
         self._use_arguments(sources)
-        tracers.seed()
+        engines.seed()
         try:
             hints = self._runner.build()
         except (CannotRun, ModuleNotFoundError):
@@ -230,7 +230,7 @@ class ModelClass(Subject):
         if self.inputs in self._setup.spoiling:
             raise RuntimeError("it failed on the GPU, as it does when an index is out of range")
         self._values = values.evaluate_inputs(sources)
-        tracers.seed()
+        engines.seed()
         try:
             self._runner.initialise(self._values)
             result = collect(self.run(self._runner.checks[0], FLOAT32, 1.0))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.runtime import tracers
+from dtype_lint.runtime import engines
 from dtype_lint.runtime.arrays import Array, is_float
 from dtype_lint.runtime.jobs import Variant
 from dtype_lint.verifier.worker.comparison import float32_change
@@ -53,14 +53,14 @@ class KerasRunner(ModelRunner):
 
     def _new_layer(self, dtype: str) -> Any:
         policy = keras_policy.impose(dtype)
-        tracers.seed()
+        engines.seed()
         layer = self.construct((object,), policy if inspect.isclass(self.factory) else dtype)
         roots = {base.__module__.partition(".")[0] for base in type(layer).__mro__}
         package = next((each for each in keras_policy.PACKAGES if each in roots), "")
         if not package or not hasattr(layer, "call"):
             raise NoModel
         self._package, self._keras = package, importlib.import_module(package)
-        self._backend = tracers.engine_of(package)
+        self._backend = engines.engine_of(package)
         self.describe_call(type(layer).call)
         return layer
 

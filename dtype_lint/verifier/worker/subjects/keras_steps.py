@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dtype_lint.runtime import tracers
+from dtype_lint.runtime import engines
 from dtype_lint.runtime.arrays import Array, to_numpy
 from dtype_lint.runtime.failures import CannotRun, is_out_of_memory
 from dtype_lint.verifier.worker.results import float_tensors
@@ -63,7 +63,7 @@ def _step(model: Any, x: Any, labels: str, attempts: int) -> dict[str, Array]:
     y = _labels(None if only_steps else model(x), labels)
     if not _is_compiled(model):
         _compile(keras, model)
-    if only_steps and tracers.engine_of(keras.__name__) == "tensorflow":
+    if only_steps and engines.engine_of(keras.__name__) == "tensorflow":
         _create_weights(model, x if y is None else (x, y))
     before = list(_weights(model))
     for _ in range(attempts):

@@ -10,10 +10,10 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from dtype_lint.runtime import tracers
+from dtype_lint.runtime import engines
 from dtype_lint.runtime.arrays import Array
+from dtype_lint.runtime.cuda_autocast import follow_cuda_policy
 from dtype_lint.runtime.jobs import Variant
-from dtype_lint.runtime.tracers.cuda_autocast import follow_cuda_policy
 from dtype_lint.verifier.worker.results import Gradient, float_tensors
 from dtype_lint.verifier.worker.subjects.base import (
     DRAWS_ALIKE,
@@ -141,7 +141,7 @@ class TorchRunner(ModelRunner):
     checks = CHECKS
 
     def _new_model(self) -> Any:
-        tracers.seed()
+        engines.seed()
         model = self.construct((nn.Module,), "float32")
         self.describe_call(type(model).forward)
         return model

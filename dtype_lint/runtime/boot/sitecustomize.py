@@ -1,4 +1,4 @@
-"""Start the watcher in every Python process of the command, then run the user's own hook."""
+"""Start `watch` or `verify` in every Python process of the command, then run the user's own hook."""
 
 import importlib.machinery
 import importlib.util
@@ -6,6 +6,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_STARTERS = {"DTYPE_LINT_WATCH": "watch", "DTYPE_LINT_VERIFY": "verifier.commands"}
 
 
 def _load(name: str, folders: "list[str]") -> None:
@@ -20,9 +21,11 @@ def _start() -> None:
     try:
         # By its path: the script may run in an environment that has no dtype-lint.
         _load("dtype_lint", [os.path.normpath(os.path.join(_HERE, "..", "..", ".."))])
-        importlib.import_module("dtype_lint.watch.startup").watch_this_process()
+        for variable, module in _STARTERS.items():
+            if settings := os.environ.get(variable):
+                importlib.import_module(f"dtype_lint.{module}.startup").start(settings)
     except Exception as error:
-        print(f"dtype-lint: cannot watch {sys.executable}: {error!r}", file=sys.stderr)
+        print(f"dtype-lint: cannot follow {sys.executable}: {error!r}", file=sys.stderr)
     _load("sitecustomize", sys.path)
 
 

@@ -1,0 +1,1 @@
+"""Twins for torch, made below autograd, where backward operations are seen too."""
