@@ -29,13 +29,21 @@ inputs:
   fail:
     description: Fail the step on a finding or a failed verification; false only reports
     default: "true"
+  suggest:
+    description: >-
+      Post each safe fix on a changed line as a suggested change. The job needs
+      `permissions: pull-requests: write`
+    default: "false"
+  token:
+    description: The token that posts the suggestions. No other step gets it
+    default: ${{ github.token }}
   sarif-file:
     description: Also write the findings to this SARIF file
     default: ""
   verify:
     description: >-
-      Targets and flags for `dtype-lint verify`, or true for the targets in pyproject.toml.
-      This runs the repository's code, with the frameworks that `python` has installed
+      A command such as `pytest`, or the arguments of `dtype-lint verify`, or true for the targets
+      in pyproject.toml. This runs the repository's code, with the frameworks that `python` has installed
     default: ""
   working-directory:
     description: The folder that paths and targets are relative to
@@ -62,10 +70,32 @@ runs:
         "$INPUT_PYTHON" -I -m pip install --quiet --disable-pip-version-check --upgrade \
           --target "$RUNNER_TEMP/dtype-lint" "$ACTION_PATH"
 
+    # It goes first, as the next step may run the repository's code.
+    - name: Suggest
+      shell: bash
+      env:
+        ACTION_PATH: ${{ github.action_path }}
+        INPUT_SUGGEST: ${{ inputs.suggest }}
+        INPUT_TOKEN: ${{ inputs.token }}
+        INPUT_PATHS: ${{ inputs.paths }}
+        INPUT_SELECT: ${{ inputs.select }}
+        INPUT_EXTEND_SELECT: ${{ inputs.extend-select }}
+        INPUT_IGNORE: ${{ inputs.ignore }}
+        INPUT_MODE: ${{ inputs.mode }}
+        INPUT_TARGET_DTYPE: ${{ inputs.target-dtype }}
+        INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+        INPUT_PYTHON: ${{ inputs.python }}
+      run: |
+        if [ "$INPUT_SUGGEST" = false ]; then exit 0; fi
+        python=$("$INPUT_PYTHON" -I -c 'import sys; sys.stdout.write(sys.executable)')
+        cd "$RUNNER_TEMP/dtype-lint"
+        "$python" -m dtype_lint.action.suggest
+
     - name: Check
       id: check
       shell: bash
       env:
+        ACTION_PATH: ${{ github.action_path }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_SELECT: ${{ inputs.select }}
         INPUT_EXTEND_SELECT: ${{ inputs.extend-select }}

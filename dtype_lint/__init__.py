@@ -1,7 +1,7 @@
 """Find, fix and verify float16 and bfloat16 bugs in PyTorch, TensorFlow/Keras and JAX/Flax."""
 
 __version__ = "0.2.0"
-__all__ = ["verify", "watch"]
+__all__ = ["verify", "verifying", "watch"]
 
 TYPE_CHECKING = False  # Importing `typing` would cost more than all the rest of this file.
 if TYPE_CHECKING:
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from dtype_lint.api import verify
+    from dtype_lint.cli.verify_block import Verifying as verifying
 
     def watch(
         *, keep_going: bool = True, report: str | None = None, save_to: str | None = None
@@ -23,4 +24,6 @@ else:
 
         if name == "watch":  # The subpackage is callable.
             return import_module("dtype_lint.watch")
+        if name == "verifying":
+            return import_module("dtype_lint.cli.verify_block").Verifying
         return import_module("dtype_lint.api").verify

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from typing import Any
 
 from dtype_lint.cli.console import say
 from dtype_lint.lint.changes import Changes
@@ -24,12 +25,16 @@ def changes_of_event() -> Changes | None:
         return None
 
 
-def _base_commit() -> str | None:
+def payload() -> dict[str, Any]:
     try:
         with open(os.environ["GITHUB_EVENT_PATH"], "rb") as file:
-            event = json.load(file)
+            return dict(json.load(file))
     except (KeyError, OSError, ValueError):
-        return None
+        return {}
+
+
+def _base_commit() -> str | None:
+    event = payload()
     if pull_request := event.get("pull_request"):
         # The checkout is usually a merge of the head into today's base, which may be newer
         # than the one in the event. Its header names its parents even in a shallow clone.

@@ -1,6 +1,7 @@
 """The Action's inputs, as action.yml passes them in the environment."""
 
 import os
+import re
 import shlex
 
 from dtype_lint.lint.selection import Selection, parse_selectors
@@ -19,6 +20,10 @@ def flag(name: str, default: bool) -> bool:
     return value.lower() == "true"
 
 
+def enter_working_directory() -> None:
+    os.chdir(os.path.join(os.environ.get("GITHUB_WORKSPACE", ""), text("working-directory")))
+
+
 def paths() -> list[str]:
     """A line that names an existing path is taken whole, so that spaces need no quotes."""
     found = []
@@ -31,7 +36,11 @@ def verify_arguments() -> list[str] | None:
     value = text("verify", "false")
     if value.lower() in ("true", "false"):
         return [] if value.lower() == "true" else None
-    return _words(value, "verify")
+    words = _words(value, "verify")
+    is_target = words[0].startswith(("-", "hf:")) or re.search(
+        r"\.py(:\w+)?$|^[\w.]+:\w+$", words[0]
+    )
+    return words if is_target else ["--", *words]
 
 
 def overrides() -> Overrides:

@@ -1,7 +1,5 @@
 """The step summary: every finding and the suggested diffs, within GitHub's size limit."""
 
-import html
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +8,8 @@ from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.phrases import plural, printable
 from dtype_lint.report.diff import unified
 from dtype_lint.report.github import workspace, workspace_path
+from dtype_lint.report.links import rule_url
+from dtype_lint.report.markdown import fenced, in_html
 from dtype_lint.report.summary import of_rewrites
 from dtype_lint.report.text import location
 
@@ -34,7 +34,7 @@ def render_summary(
     parts = ["## dtype-lint\n\n"]
     if verification:
         parts.append(f"Verification {_VERDICTS.get(verification.status, 'could not run')}.\n\n")
-        parts.append(_fenced(verification.text[:_MAX_VERIFICATION], "text"))
+        parts.append(fenced(verification.text[:_MAX_VERIFICATION].rstrip(), "text"))
     if not diagnostics:
         return "".join(parts) + "No findings.\n"
     parts.append(f"{plural(len(diagnostics), 'finding')}, {len(changed)} on changed lines.\n\n")
@@ -51,32 +51,24 @@ def render_summary(
         parts.append("### Suggested fixes\n\n`dtype-lint --fix` applies them.\n\n")
         parts += [*shown_diffs, _left_out(len(diffs) - len(shown_diffs), "diff")]
         notes = "\n".join(map(printable, of_rewrites(rewrites, "fix", written=False)))
-        parts += _fitting([_fenced(notes, "text")], MAX_BYTES - _size(parts))
+        parts += _fitting([fenced(notes, "text")], MAX_BYTES - _size(parts))
     return "".join(parts)
 
 
-def _text(text: str) -> str:
-    """Escape one line for an HTML block, inside which Markdown is not read."""
-    return html.escape(printable(text))
-
-
 def _row(diagnostic: Diagnostic, is_changed: bool) -> str:
-    where = f"<code>{_text(location(diagnostic, workspace(diagnostic.path)))}</code>"
+    where = f"<code>{in_html(location(diagnostic, workspace(diagnostic.path)))}</code>"
     if is_changed:
         where += " <b>changed</b>"
-    rule = f"{diagnostic.code} {diagnostic.level}"
-    return f"<tr><td>{where}</td><td>{rule}</td><td>{_text(diagnostic.message)}</td></tr>\n"
+    url = rule_url(diagnostic.code)
+    rule = f'<a href="{in_html(url)}">{diagnostic.code}</a>' if url else diagnostic.code
+    rule += f" {diagnostic.level}"
+    return f"<tr><td>{where}</td><td>{rule}</td><td>{in_html(diagnostic.message)}</td></tr>\n"
 
 
 def _diff(path: str, rewrite: NewContent) -> str:
     patch = unified(path, rewrite.old, rewrite.new, workspace(path)).decode(errors="replace")
-    title = f"<details><summary><code>{_text(workspace_path(path))}</code></summary>\n\n"
-    return title + _fenced(patch, "diff") + "</details>\n\n"
-
-
-def _fenced(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}\n\n"
+    title = f"<details><summary><code>{in_html(workspace_path(path))}</code></summary>\n\n"
+    return title + fenced(patch.rstrip(), "diff") + "</details>\n\n"
 
 
 def _size(parts: Iterable[str]) -> int:

@@ -16,8 +16,8 @@ dtype-lint [OPTIONS] [PATH ...]
        dtype-lint rule [CODE]
        dtype-lint setups [PATH ...]
        dtype-lint server
-       dtype-lint verify TARGET ...
-       dtype-lint repair TARGET --in PATH ...
+       dtype-lint verify (-- COMMAND ... | TARGET ...)
+       dtype-lint repair --in PATH ... (-- COMMAND ... | TARGET)
        dtype-lint watch -- COMMAND ..."""
 _DESCRIPTION = """\
 Find and fix float16 and bfloat16 bugs in PyTorch, TensorFlow/Keras and JAX/Flax code.
@@ -27,7 +27,7 @@ commands (each has its own --help):
   rule      list the rules, or explain one
   setups    list where the project chooses a precision, which decides what is checked
   server    show findings and fixes in an editor, as a language server
-  verify    run a model in float32 and in half precision, and compare
+  verify    compare any command, or a model, with float32, and name the line at fault
   repair    search for a patch that makes half precision agree with float32
   watch     run a training script, and name the line where it goes NaN or stalls"""
 _EPILOG = """\
@@ -59,20 +59,28 @@ class Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
+    command: Sequence[str] = ()
+    if "--" in argv and "--verify" in argv[: argv.index("--")]:
+        argv, command = split_command(argv)
     argv = _with_files_as_paths(argv, parser)
     # Paths may stand between flags, but after "--" everything is a path.
     options = parser.parse_args(argv) if "--" in argv else parser.parse_intermixed_args(argv)
+    options.command = command
     for name, others in _CONFLICTS.items():
         for other in others:
             if getattr(options, name) and getattr(options, other):
                 raise UsageError(f"{_flag(name)} cannot be used with {_flag(other)}")
     if options.verify and not options.fix:
         raise UsageError("--verify needs --fix; to run a model as it is, use `dtype-lint verify`")
-    if options.device and not options.verify:
-        raise UsageError("--device needs --fix --verify")
+    for name in ("device", "timeout"):
+        if getattr(options, name) and not options.verify:
+            raise UsageError(f"--{name} needs --fix --verify")
+    for name in ("device", "check_with") if command else ():
+        if getattr(options, name):
+            raise UsageError(f"{_flag(name)} cannot be used with a command after `--`")
     if options.check_with is not None and not (options.fix and options.check_with.strip()):
         raise UsageError('--check-with needs --fix and a command: --fix --check-with "pytest -x"')
-    if options.statistics and options.output_format in ("github", "sarif"):
+    if options.statistics and options.output_format not in ("full", "concise", "json"):
         raise UsageError(f"--statistics has no {options.output_format} format")
     if options.stdin_filename and not options.paths:
         options.paths = ["-"]
@@ -83,6 +91,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             if getattr(options, name):
                 raise UsageError(f"{_flag(name)} cannot be used with standard input")
     return options
+
+
+def split_command(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the words before `--`, and the command after it."""
+    at = argv.index("--") if "--" in argv else len(argv)
+    if at == len(argv) - 1:
+        raise UsageError("no command follows `--`; write `-- python serve.py`")
+    return list(argv[:at]), list(argv[at + 1 :])
 
 
 def _with_files_as_paths(argv: Sequence[str], parser: Parser) -> list[str]:
@@ -125,6 +141,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    if not (text.isascii() and text.replace(".", "", 1).isdigit() and float(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds over 0")
+    return float(text)
+
+
 def _parser() -> Parser:
     parser = Parser(
         prog="dtype-lint",
@@ -156,7 +178,10 @@ def _parser() -> Parser:
     switch("--fix", "apply the safe fixes, then report what remains")
     switch("--unsafe-fixes", "with --fix or --diff, also those that are not proved harmless")
     switch("--diff", "print the changes as a patch, and write nothing")
-    switch("--verify", "with --fix, run the changed models and undo fixes that made one worse")
+    switch("--verify", "with --fix, run `-- COMMAND` or the changed models, and undo harmful fixes")
+    group.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="for all of --verify (default: 300)"
+    )
     group.add_argument("--device", choices=("auto", "cpu", "cuda"), help="where --verify runs them")
     value("--check-with", "COMMAND", "with --fix, undo the fixes that make a shell command fail")
 

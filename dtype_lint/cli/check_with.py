@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dtype_lint.cli.console import say
@@ -19,19 +19,21 @@ _READ_BYTES = 8000
 _GRACE_SECONDS = 3
 
 
-class CommandRun(NamedTuple):
-    status: int
-    last_lines: list[str]
+class Outcome(NamedTuple):
+    """What a command says of the files as they stand."""
+
+    failure: str  # It follows "the command".
+    last_lines: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return f"fails with exit code {self.status}" if self.status else "passes"
+        return self.failure or "passes"
 
     def show_output(self) -> None:
         for line in self.last_lines:
             say(f"    {line}")
 
 
-def run_command(command: str, when: str) -> CommandRun:
+def run_command(command: str, when: str) -> Outcome:
     # Python would take bytecode that it wrote in the same second for the next version of a file.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryFile() as output:
@@ -51,7 +53,7 @@ def run_command(command: str, when: str) -> CommandRun:
             raise
         output.seek(max(0, output.seek(0, os.SEEK_END) - _READ_BYTES))
         lines = output.read().decode(errors="replace").rstrip().splitlines()
-    verdict = CommandRun(status, lines[-_SHOWN_LINES:])
+    verdict = Outcome(f"fails with exit code {status}" * bool(status), lines[-_SHOWN_LINES:])
     say(f"check: {when}, the command {verdict}")
     return verdict
 
@@ -70,19 +72,21 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 class Bisection:
     """Grows a set of fixed files with which the command is known to pass."""
 
-    def __init__(self, command: str, journal: Journal, paths: Sequence[str]) -> None:
-        self._command, self._journal, self._paths = command, journal, paths
-        self._blamed: dict[str, CommandRun] = {}
+    def __init__(
+        self, check: Callable[[str], Outcome], journal: Journal, paths: Sequence[str]
+    ) -> None:
+        self._check, self._journal, self._paths = check, journal, paths
+        self._blamed: dict[str, Outcome] = {}
 
-    def run(self, before: CommandRun) -> list[str]:
+    def run(self, before: Outcome | None = None) -> list[str]:
         """Leave the files that pass fixed, and return the others."""
         after = self._try(self._paths)
-        if after.status and before.status:
+        if after.failure and before and before.failure:
             before.show_output()
             raise UsageError(
                 f"the --check-with command {before} without the fixes too, so it cannot judge them"
             )
-        if after.status:
+        if after.failure:
             self._sift(self._paths, after)
             self._arrange(self._journal.proved)
         for path, verdict in self._blamed.items():
@@ -90,25 +94,25 @@ class Bisection:
             verdict.show_output()
         return list(self._blamed)
 
-    def _sift(self, suspects: Sequence[str], failure: CommandRun) -> None:
+    def _sift(self, suspects: Sequence[str], failure: Outcome) -> None:
         """`failure` is what the command did with the proved files and all the suspects fixed."""
         if len(suspects) == 1:
             self._blamed[suspects[0]] = failure
             return
         first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
         verdict = self._try(first)
-        if verdict.status:
+        if verdict.failure:
             self._sift(first, verdict)
             failure = self._try(second)
-        if failure.status:
+        if failure.failure:
             self._sift(second, failure)
 
-    def _try(self, candidates: Sequence[str]) -> CommandRun:
+    def _try(self, candidates: Sequence[str]) -> Outcome:
         fixed = self._journal.proved | set(candidates)
         self._arrange(fixed)
         part = "" if len(fixed) == len(self._paths) else f"{len(fixed)} of "
-        verdict = run_command(self._command, f"with {part}{plural(len(self._paths), 'file')} fixed")
-        if not verdict.status:
+        verdict = self._check(f"with {part}{plural(len(self._paths), 'file')} fixed")
+        if not verdict.failure:
             self._journal.proved = fixed
         return verdict
 

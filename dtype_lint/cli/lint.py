@@ -52,7 +52,7 @@ def _lint(options: Namespace, finder: SettingsFinder) -> bool:
         ]
     else:
         files = find_files(options.paths or ["."], finder, options.force_exclude)
-    with_edits = options.output_format in ("json", "sarif") and not options.statistics
+    with_edits = options.output_format in report.WITH_EDITS and not options.statistics
     cache = not options.no_cache
     runner = Runner(
         finder, jobs=options.jobs, cache=cache, contents=contents, with_edits=with_edits
@@ -132,8 +132,12 @@ def _print_report(diagnostics: list[Diagnostic], options: Namespace) -> None:
         from dtype_lint.report import statistics
 
         write(statistics.render(diagnostics, as_json=options.output_format == "json"))
-    else:
-        write(report.render(options.output_format, diagnostics))
+        return
+    if options.changed_since and options.output_format in report.FOR_REVIEWS:
+        from dtype_lint.lint.changes import Changes
+
+        diagnostics = list(map(Changes(options.changed_since, os.getcwd()).at_change, diagnostics))
+    write(report.render(options.output_format, diagnostics))
 
 
 def _print_diff(outcome: LintRun) -> None:

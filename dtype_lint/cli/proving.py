@@ -1,17 +1,26 @@
 """`--fix` with `--verify` or `--check-with`: write the fixes on trial, and undo what does harm."""
 
 import os
+import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from dtype_lint.cli import check_with
 from dtype_lint.cli.console import say
 from dtype_lint.lint.engine import Action
-from dtype_lint.lint.journal import on_trial
+from dtype_lint.lint.journal import Journal, on_trial
 from dtype_lint.lint.runner import Filter, LintRun, Runner, has_work
 from dtype_lint.lint.settings import SettingsFinder, parse_modes
+from dtype_lint.model.phrases import shown
 from dtype_lint.model.setups import HALF_TYPES
+from dtype_lint.runtime.progress import StatusLine
+
+if TYPE_CHECKING:
+    from dtype_lint.cli.command_proof import CommandProof
+
+_BUDGET_SECONDS = 300
 
 
 def fix_and_prove(
@@ -25,25 +34,47 @@ def fix_and_prove(
     """Return the outcome as the files now stand, and whether verifying them failed."""
     command, before, failed = options.check_with, None, False
     undone: list[str] = []
-    with on_trial(say) as journal:
+    budget = options.timeout or finder.for_folder(os.getcwd()).verify_timeout or _BUDGET_SECONDS
+    with on_trial(say) as journal, StatusLine() as status:
         if command and has_work(runner.run(files, "check", keep=keep).diagnostics, action):
             before = check_with.run_command(command, "before the fixes")
         elif command:
             say("check: there is nothing to fix, so the command was not run")
+        deadline, proof = time.monotonic() + budget, None
+        if options.command:
+            from dtype_lint.cli.command_proof import CommandProof
+
+            proof = CommandProof(options.command, deadline, status)
         outcome = runner.run(files, action, keep=keep, write=journal.write)
-        if options.verify:
+        if proof:
+            undone, failed = _prove(proof, journal, sorted(outcome.rewrites))
+        elif options.verify:
             # With a command still to come, a model that runs proves nothing yet.
             on_proved = None if before else journal.proved.add
             undo = partial(journal.switch, fixed=False)
-            undone, failed = _verify(options, outcome, files, finder, undo, on_proved)
+            undone, failed = _verify(options, outcome, files, finder, undo, on_proved, deadline)
         if before and (paths := sorted(outcome.rewrites.keys() - undone)):
-            undone += check_with.Bisection(command, journal, paths).run(before)
+            check = partial(check_with.run_command, command)
+            undone += check_with.Bisection(check, journal, paths).run(before)
     if undone:
         outcome = outcome._replace(
             diagnostics=runner.run(files, "check", keep=keep).diagnostics,
             rewrites={path: each for path, each in outcome.rewrites.items() if path not in undone},
         )
     return outcome, failed
+
+
+def _prove(proof: "CommandProof", journal: Journal, paths: list[str]) -> tuple[list[str], bool]:
+    if not proof.can_judge:
+        say("verify: so nothing was verified")
+        return [], True
+    undone = check_with.Bisection(proof.check, journal, paths).run() if paths else []
+    used = proof.standing.imported if proof.standing else frozenset()
+    if unused := [
+        each for each in paths if each not in undone and os.path.realpath(each) not in used
+    ]:
+        say(f"verify: the command does not use the fixes in {', '.join(map(shown, unused))}")
+    return undone, proof.has_failed or (bool(paths) and unused == paths)
 
 
 def _verify(
@@ -53,6 +84,7 @@ def _verify(
     finder: SettingsFinder,
     undo: Callable[[str], object],
     on_proved: Callable[[str], None] | None,
+    deadline: float,
 ) -> tuple[list[str], bool]:
     from dtype_lint.verifier.fixcheck import FixedSource, check_fixes
 
@@ -73,4 +105,4 @@ def _verify(
         defaults["project_modes"] = tuple(sorted(stated, reverse=True))
     if options.target_dtype:
         flags["dtypes"] = defaults["dtypes"]
-    return check_fixes(changes, undo, list(targets), defaults, on_proved, flags)
+    return check_fixes(changes, undo, list(targets), defaults, on_proved, flags, deadline)

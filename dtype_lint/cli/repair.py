@@ -6,20 +6,29 @@ import math
 import os
 from collections.abc import Mapping
 
-from dtype_lint.cli.arguments import Parser
+from dtype_lint.cli.arguments import Parser, split_command
 from dtype_lint.cli.console import say, write
 from dtype_lint.cli.verify import check_page_path, is_answered, write_page
-from dtype_lint.cli.verify_arguments import TARGET_HELP, add_run_flags, given_options, with_options
+from dtype_lint.cli.verify_arguments import (
+    TARGET_HELP,
+    add_run_flags,
+    command_settings,
+    given_options,
+    with_options,
+)
 from dtype_lint.lint.settings import SettingsFinder
 from dtype_lint.model.errors import UsageError
 from dtype_lint.model.phrases import shown
 from dtype_lint.model.verdicts import Verification
-from dtype_lint.repair.repairing import Budget, find_repair
+from dtype_lint.repair.repairing import Budget, find_command_repair, find_repair
 from dtype_lint.report import repairs
 from dtype_lint.runtime.progress import StatusLine
 from dtype_lint.source.writing import WriteError, write_atomically
 
 _EPILOG = f"""\
+A COMMAND judges each patch as `dtype-lint verify -- COMMAND` would. It runs many times, with no
+input and its output hidden, and must end with exit code 0 once it is mended.
+
 {TARGET_HELP}
 The diff goes to standard output, and its explanation to standard error. For a checkpoint, it first
 looks for lines to paste after loading, which keep the fewest modules in float32.
@@ -28,14 +37,15 @@ that cannot be run."""
 
 
 def main(argv: list[str]) -> int:
+    argv, command = split_command(argv)
     flags = _parser().parse_args(argv)
-    configured = SettingsFinder().for_folder(os.getcwd()).verify_targets
-    target, options = with_options([flags.target], configured, given_options(flags))[0]
+    if bool(command) == bool(flags.target):
+        raise UsageError("give one TARGET, or a command after `--`; see `dtype-lint repair --help`")
     if not 0 < flags.budget < math.inf:
         raise UsageError(f"--budget must be a positive number of seconds, not {flags.budget}")
     if not 0 <= flags.max_float32_share <= 1:
         raise UsageError(f"--max-float32-share must be from 0 to 1, not {flags.max_float32_share}")
-    if not flags.roots and target.kind != "checkpoint":
+    if not flags.roots and not (flags.target or "").startswith("hf:"):
         raise UsageError("--in must name the files or folders that may be changed")
     for path in flags.roots:
         if not os.path.exists(path):
@@ -44,7 +54,12 @@ def main(argv: list[str]) -> int:
     roots = [os.path.realpath(path) for path in flags.roots]
     limits = Budget(flags.budget, flags.max_float32_share)
     with StatusLine() as status:
-        repair = find_repair(target, roots, options, limits, status, profile=bool(flags.report))
+        if command:
+            repair = find_command_repair(command, roots, command_settings(flags), limits, status)
+        else:
+            configured = SettingsFinder().for_folder(os.getcwd()).verify_targets
+            target, options = with_options([flags.target], configured, given_options(flags))[0]
+            repair = find_repair(target, roots, options, limits, status, profile=bool(flags.report))
     written = bool(repair.files) and not flags.diff
     try:
         if written:
@@ -73,14 +88,15 @@ def main(argv: list[str]) -> int:
 def _parser() -> Parser:
     parser = Parser(
         prog="dtype-lint repair",
-        usage="dtype-lint repair TARGET --in PATH [PATH ...] [OPTIONS]\n"
+        usage="dtype-lint repair --in PATH [PATH ...] [OPTIONS] -- COMMAND ...\n"
+        "       dtype-lint repair TARGET --in PATH [PATH ...] [OPTIONS]\n"
         "       dtype-lint repair hf:NAME [OPTIONS]",
         description="Search for a small patch that makes half precision agree with float32.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("target", metavar="TARGET")
+    add("target", metavar="TARGET", nargs="?")
     add(
         "--in",
         dest="roots",

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from dtype_lint.cli.arguments import Parser
+from dtype_lint.cli.arguments import Parser, split_command
 from dtype_lint.cli.console import say, write
 from dtype_lint.cli.delivery import check_links, check_paths, deliver
 from dtype_lint.cli.verify_arguments import (
@@ -12,7 +12,6 @@ from dtype_lint.cli.verify_arguments import (
     add_run_flags,
     command_settings,
     given_options,
-    split_command,
     with_options,
 )
 from dtype_lint.lint.settings import SettingsFinder

@@ -80,14 +80,6 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="FILE.html", help="also write a page with a plot of every layer")
 
 
-def split_command(argv: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the words before `--`, and the command after it."""
-    at = argv.index("--") if "--" in argv else len(argv)
-    if at == len(argv) - 1:
-        raise UsageError("no command follows `--`; write `-- python serve.py`")
-    return list(argv[:at]), list(argv[at + 1 :])
-
-
 def command_settings(flags: argparse.Namespace) -> Settings:
     for name in _ONLY_FOR_TARGETS:
         if getattr(flags, name) not in (None, []):

@@ -45,10 +45,34 @@ class Changes:
 
     def touches(self, diagnostic: Diagnostic) -> bool:
         """Tell whether a finding, or another end of its flow, lies on a changed line."""
+        return self._has_own_line(diagnostic) or any(self._has(e, 1) for e in diagnostic.related)
+
+    def at_change(self, diagnostic: Diagnostic) -> Diagnostic:
+        """Move a finding to the end of its flow that has changed, if its own line has not."""
+        end = next((each for each in diagnostic.related if self._has(each, 1)), None)
+        if end is None or self._has_own_line(diagnostic):
+            return diagnostic
+        own = diagnostic
+        start = FlowEnd(
+            own.path, own.line, own.cell, own.file_line, "the finding starts here", own.source
+        )
+        return own._replace(
+            path=end.path,
+            cell=end.cell,
+            line=end.line,
+            column=len(end.source) - len(end.source.lstrip()) + 1,
+            end_line=end.line,
+            end_column=len(end.source.rstrip()) + 1,
+            message=f"{own.message}; this line: {end.message}",
+            file_line=end.file_line,
+            source=end.source,
+            related=(start, *(each for each in own.related if each is not end)),
+            edits=own.edits if own.path == end.path else (),
+        )
+
+    def _has_own_line(self, diagnostic: Diagnostic) -> bool:
         length = diagnostic.end_line - diagnostic.line + 1
-        if self._has(diagnostic, None if diagnostic.code == NOT_CHECKED else length):
-            return True
-        return any(self._has(each, 1) for each in diagnostic.related)
+        return self._has(diagnostic, None if diagnostic.code == NOT_CHECKED else length)
 
     def _has(self, place: Diagnostic | FlowEnd, length: int | None) -> bool:
         path = os.path.realpath(place.path)

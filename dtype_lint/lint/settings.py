@@ -10,7 +10,7 @@ from dtype_lint.lint.flake8_settings import Flake8
 from dtype_lint.lint.inference import Inference, Projects, Shelf
 from dtype_lint.lint.patterns import Patterns, user_patterns
 from dtype_lint.lint.selection import Selection, expand, parse_selectors, resolve, split_words
-from dtype_lint.lint.verify_targets import ConfiguredTarget, read_targets
+from dtype_lint.lint.verify_targets import ConfiguredTarget, read_targets, read_timeout
 from dtype_lint.model.errors import UsageError, suggestion
 from dtype_lint.model.modes import MODES
 from dtype_lint.model.names import Names
@@ -36,7 +36,7 @@ _KEYS = (
     "uses",
     "verify",
 )
-_VERIFY_KEYS = ("targets",)
+_VERIFY_KEYS = ("targets", "timeout")
 
 
 class Policy(NamedTuple):
@@ -78,6 +78,7 @@ class Settings(NamedTuple):
     respect_gitignore: bool
     baseline: str | None
     verify_targets: tuple[ConfiguredTarget, ...]
+    verify_timeout: float | None
 
     def policy_for(self, path: str) -> Policy:
         codes = self.policy.codes
@@ -291,6 +292,7 @@ def _build(root: str, table: _Table, overrides: Overrides, projects: Projects) -
         excludes=tuple(_patterns(*each) for each in excludes if each[1]),
         respect_gitignore=table.flag("respect-gitignore", True),
         baseline=overrides.baseline or (baseline and os.path.abspath(os.path.join(root, baseline))),
+        verify_timeout=read_timeout(verify.values.get("timeout"), verify.where("timeout")),
         verify_targets=read_targets(
             verify.values.get("targets", []), root, verify.where("targets")
         ),

@@ -35,6 +35,12 @@ def read_targets(entries: object, root: str, where: str) -> tuple[ConfiguredTarg
     return tuple(_read(entry, root, where) for entry in listed)
 
 
+def read_timeout(seconds: Any, where: str) -> float | None:
+    if seconds is not None and (type(seconds) not in (int, float) or not seconds > 0):
+        raise UsageError(f"{where} must be a number of seconds over 0")
+    return None if seconds is None else float(seconds)
+
+
 def _read(entry: object, root: str, where: str) -> ConfiguredTarget:
     table = {"target": entry} if isinstance(entry, str) else entry
     if not isinstance(table, dict) or not isinstance(table.get("target"), str):

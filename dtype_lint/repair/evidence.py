@@ -41,6 +41,7 @@ class Seen:
     framework: str = ""
     number: float = 0.0
     peak: float = 0.0  # Without masks.
+    twin_peak: float = 0.0  # In a command, which has no float32 run.
     broke: int | None = None  # When it first held an infinity or a NaN.
     departed: int | None = None  # When it first was far from float32.
     producers: set[int] = field(default_factory=set)  # The expressions that made its tensors.
@@ -68,6 +69,14 @@ class Request(NamedTuple):
     statements: dict[int, int]  # Expression -> its statement.
     float32_samples: str
     check: str | None = None  # The check to study; by default, the one that fails.
+
+
+class CommandRequest(NamedTuple):
+    """What each process of a command is asked. It leaves its observations in `answers`."""
+
+    statements: dict[int, int]
+    copies: list[str]
+    answers: str
 
 
 class Observed(NamedTuple):

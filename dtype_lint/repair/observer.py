@@ -36,6 +36,7 @@ class Observer:
         self._statements, self._copies = statements, set(copies)
         self._constructors: dict[int, tuple[Any, int]] = {}
         self.pause: Callable[[bool], None] = lambda paused: None
+        self.twin_of: Callable[[Any], tuple[Array, Array] | None] | None = None
         self.start()
 
         def saw(expression: int, value: Any) -> Any:
@@ -100,7 +101,9 @@ class Observer:
         self.pause(True)
         try:
             # Under `jax.grad`, a tracer wraps the value.
-            array = arrays.to_numpy(getattr(tensor, "primal", tensor))
+            tensor = getattr(tensor, "primal", tensor)
+            pair = self.twin_of(tensor) if self.twin_of else None
+            array = pair[0] if pair else arrays.to_numpy(tensor)
         finally:
             self.pause(False)
         if array is None:
@@ -110,6 +113,12 @@ class Observer:
             seen.peak = max(seen.peak, largest)
         if seen.broke is None and not math.isfinite(arrays.peak(array)):
             seen.broke = clock
+        if self.twin_of:
+            wanted = pair[1] if pair else array
+            seen.twin_peak = max(seen.twin_peak, arrays.peak_without_masks(wanted))
+            if seen.departed is None and arrays.inner_error(array, wanted) > self._threshold:
+                seen.departed = clock
+            return
         self._occurrences[expression] += 1
         key = expression, self._occurrences[expression]
         if key[1] > _MOST_SAMPLES or seen.departed is not None:

@@ -10,15 +10,18 @@ from dtype_lint.model.halves import BOTH, Half
 from dtype_lint.model.phrases import percent, shown
 from dtype_lint.model.targets import Options, Target
 from dtype_lint.model.verdicts import Result
+from dtype_lint.repair.command_bench import CommandBench
 from dtype_lint.repair.keeping import Kept
 from dtype_lint.repair.patching import Step
 from dtype_lint.repair.search import Search
 from dtype_lint.repair.syntax import Program
+from dtype_lint.repair.target_bench import TargetBench
 from dtype_lint.repair.trials import Bench, OutOfTime, Steps
 from dtype_lint.runtime.jobs import Float32Change, Variant
 from dtype_lint.runtime.processes import Workers
 from dtype_lint.source.loading import load_source
 from dtype_lint.source.python import Source, SourceError
+from dtype_lint.verifier.commands.records import Settings
 from dtype_lint.verifier.running import Progress
 
 _MODULE_SEARCH = "dtype_lint.repair.module_search:find_modules"
@@ -28,6 +31,10 @@ _MODULE_SEARCH = "dtype_lint.repair.module_search:find_modules"
 class Budget:
     seconds: float = 900.0
     float32_share: float = 0.5
+
+    @property
+    def spent(self) -> str:
+        return f"The budget of {self.seconds:g} seconds ran out (see --budget)."
 
 
 @dataclass
@@ -80,8 +87,8 @@ def find_repair(
 ) -> Repair:
     with Workers() as workers:
         workers.deadline = time.monotonic() + limits.seconds
-        bench = Bench(workers, target, options, progress, profile)
-        before = bench.baseline.results
+        bench = TargetBench(workers, target, options, progress, profile)
+        before = bench.results
         repair = Repair(before, [each for each in before if each.dtype in options.dtypes])
         try:
             if repair.needed and target.kind == "checkpoint":
@@ -91,11 +98,30 @@ def find_repair(
         except OutOfTime:
             pass
         if not repair.files and (roots or not repair.offer) and time.monotonic() > workers.deadline:
-            repair.notes.append(f"The budget of {limits.seconds:g} seconds ran out (see --budget).")
+            repair.notes.append(limits.spent)
         return repair
 
 
-def _offer(bench: Bench, repair: Repair, limits: Budget) -> Offer | None:
+def find_command_repair(
+    command: Sequence[str],
+    roots: Sequence[str],
+    settings: Settings,
+    limits: Budget,
+    progress: Progress,
+) -> Repair:
+    with Workers() as workers:
+        workers.deadline = time.monotonic() + limits.seconds
+        bench = CommandBench(workers, command, settings, progress)
+        repair = Repair(bench.results, bench.results)
+        try:
+            if repair.needed:
+                _Repairer(bench, repair, limits).run(roots)
+        except OutOfTime:
+            repair.notes.append(limits.spent)
+        return repair
+
+
+def _offer(bench: TargetBench, repair: Repair, limits: Budget) -> Offer | None:
     def refuse(reason: str) -> None:
         repair.notes.append(f"No modules in float32 are offered: {reason}.")
 
@@ -136,7 +162,7 @@ class _Repairer:
         bench.program = Program(self._sources(roots))
         if not bench.program.files:
             where = ", ".join(map(shown, roots))
-            repair.notes.append(f"The target imports no Python file from {where}.")
+            repair.notes.append(f"No Python file from {where} was imported.")
             return
         steps: Steps = ()
         for result in (each for each in repair.wanted if each.failed):
@@ -171,7 +197,7 @@ class _Repairer:
     def _sources(self, roots: Sequence[str]) -> list[Source]:
         """Load the files under --in that the target imported. A probe's own stays as it is."""
         sources = []
-        for path in sorted(self._bench.baseline.imported):
+        for path in sorted(self._bench.imported):
             inside = any(path == r or path.startswith(os.path.join(r, "")) for r in roots)
             if inside and path.endswith(".py") and (path in roots or not self._is_probe(path)):
                 try:
@@ -182,15 +208,13 @@ class _Repairer:
         return sources
 
     def _is_probe(self, path: str) -> bool:
-        job = self._bench.baseline.job
-        is_function = self._repair.before[0].checks == ("the probe",)
-        return is_function and path == os.path.realpath(job.target.source)
+        return self._bench.probe is not None and path == os.path.realpath(self._bench.probe)
 
     def _accept(self, variant: Variant, steps: Steps) -> bool:
         repair = self._repair
         run = self._bench.verify(steps)
         failing = [r for r in run.results if _variant(r) in self._must_pass and r.verdict != "pass"]
-        if run.float32_change not in ("identical", "rounding"):
+        if run.float32_change in (None, "changed"):
             return self._reject("it changes the float32 result")
         spared = {each.dtype for each in failing} - {e.dtype for e in repair.wanted if e.failed}
         if spared and self._bench.program.halves == BOTH:

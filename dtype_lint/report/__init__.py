@@ -5,7 +5,9 @@ from importlib import import_module
 
 from dtype_lint.model.diagnostics import Diagnostic
 
-FORMATS = ("full", "concise", "json", "github", "sarif")
+FORMATS = ("full", "concise", "json", "github", "sarif", "rdjson", "gitlab")
+WITH_EDITS = ("json", "github", "sarif", "rdjson")
+FOR_REVIEWS = ("github", "rdjson", "gitlab")  # A review shows only what is on a changed line.
 
 
 def render(output_format: str, diagnostics: Sequence[Diagnostic]) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.findings import Level
 from dtype_lint.model.phrases import printable, relative_path
+from dtype_lint.report.links import rule_pointer
+from dtype_lint.report.replacements import Replacer
 from dtype_lint.report.text import fix_hint, generated_hint, location
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -66,16 +68,20 @@ def message_of(command: str) -> str:
 
 
 def render(diagnostics: Sequence[Diagnostic]) -> str:
-    return "".join(map(_annotate, diagnostics))
+    replacer = Replacer()
+    return "".join(_annotate(each, replacer) for each in diagnostics)
 
 
-def _annotate(diagnostic: Diagnostic) -> str:
+def _annotate(diagnostic: Diagnostic, replacer: Replacer) -> str:
     start = workspace(diagnostic.path)
     # The log shows only the message, so that names the place too.
     lines = [f"{location(diagnostic, start)}: {diagnostic.code} {diagnostic.message}"]
     lines += [f"{location(place, start)}: {place.message}" for place in diagnostic.related[:3]]
+    lines.append(f"rule: {rule_pointer(diagnostic.code)}")
     if diagnostic.fix:
         lines.append(f"fix: {fix_hint(diagnostic)}")
+    for part in replacer.parts(diagnostic):
+        lines += (f"{number:>5} | {text}" for number, text in enumerate(part.lines, part.line))
     if diagnostic.generated_from is not None:
         lines.append(generated_hint(diagnostic.generated_from))
     in_cell = diagnostic.cell is not None  # Its columns are not those of the JSON on disk.

@@ -13,6 +13,11 @@ from dtype_lint.report.verdicts.json import record
 
 _MOST_ATTEMPTS_SHOWN = 12
 _FLOAT32 = {"identical": "bit-identical", "rounding": "equal to within rounding"}
+_TWINS = {
+    "identical": "the same, up to the first fault",
+    "rounding": "within the tolerance, up to the first fault",
+    "not compared": "not compared, as the command read no value twice alike",
+}
 
 
 def diff(repair: Repair) -> bytes:
@@ -23,7 +28,7 @@ def summary(repair: Repair, written: bool) -> Iterator[str]:
     if not repair.needed:
         yield from map(wording.sentence, repair.wanted)
         ran = all(each.verdict == "pass" for each in repair.wanted)
-        yield "Nothing to repair." if ran else "Nothing was repaired: the target could not be run."
+        yield "Nothing to repair." if ran else "Nothing was repaired: it could not be judged."
         return
     if repair.offer:
         yield from _offer(repair, repair.offer)
@@ -55,10 +60,12 @@ def _changes(
     for old, new in zip(before, after, strict=False):
         yield f"{wording.precision(old)}: {_standing(old)} -> {_standing(new)}"
         yield from (f"  warning: {warning}" for warning in new.warnings)
-    yield f"float32: {_FLOAT32[float32 or 'identical']}"
+    is_command = after[0].untwinned is not None
+    yield f"float32{' twins' * is_command}: {(_TWINS if is_command else _FLOAT32)[float32 or 'identical']}"
     share = "it could not be counted" if moved is None else f"{moved:.0%}"
     yield f"matmul work moved to float32: {share}"
-    yield f"device: {after[0].device}; weights: {wording.weights_text(after[0].weights or '')}"
+    weights = f"; weights: {wording.weights_text(after[0].weights or '')}"
+    yield f"device: {after[0].device}{weights * (not is_command)}"
 
 
 def _success(repair: Repair, written: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ from dtype_lint.model.verdicts import Result
 JOB_FILE, EVENTS_FILE, LOG_FILE, FAULT_FILE = "job", "events", "log", "fault"
 FRAMEWORKS = ("torch", "tensorflow", "tf_keras", "keras", "jax", "flax", "equinox", "haiku")
 
-Float32Change = Literal["identical", "rounding", "changed"]
+Float32Change = Literal["identical", "rounding", "changed", "not compared"]
 
 
 class Variant(NamedTuple):

@@ -1,7 +1,9 @@
 """`--fix --verify`: run the models in the fixed files before and after, and undo what got worse."""
 
 import ast
+import math
 import os
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -44,6 +46,7 @@ def check_fixes(
     defaults: Mapping[str, Any] | None = None,
     on_proved: Callable[[str], None] | None = None,
     flags: Mapping[str, Any] | None = None,
+    deadline: float = math.inf,
 ) -> FixVerdict:
     """Verify the models in `changes`, and `targets`. Prints a line for each on standard error.
 
@@ -54,6 +57,7 @@ def check_fixes(
         return entry.options(defaults or {}, flags or {})
 
     with Workers() as workers, StatusLine() as status:
+        workers.deadline = deadline
         check = _FixCheck(workers, status, changes, undo, options)
         return check.run(targets, on_proved)
 
@@ -77,6 +81,7 @@ class _FixCheck:
             if not is_notebook(path)
         }
         self._undone: list[str] = []
+        self._count = ""
         self._imports: dict[str, tuple[Import, ...] | None] = {}
 
     def run(
@@ -95,7 +100,8 @@ class _FixCheck:
         standing: dict[tuple[Target, Options], Run] = {}
         while pending:
             target, undone = pending.pop(0), len(self._undone)
-            standing[target] = self._check(*target)
+            self._count = f"[{len(standing) + 1}/{len(standing) + 1 + len(pending)}] "
+            standing[target] = self._check(*target, len(pending))
             # An undone file may be what cured a model that was checked earlier.
             gone = set(self._undone[undone:])
             pending += [t for t, run in standing.items() if t != target and run.imported & gone]
@@ -140,12 +146,22 @@ class _FixCheck:
     def _run(self, job: Job, without: Collection[str], label: str) -> Run:
         """Run a job with the fixes of some files left out."""
         job = replace(job, overlay={path: self._originals[path] for path in without})
-        progress = labelled(self._status, f"{job.target.text}, {label}")
+        progress = labelled(self._status, f"{self._count}{job.target.text}, {label}")
         return run_job(self._workers, job, progress, self._imports.get(job.target.source))
 
-    def _check(self, target: Target, options: Options) -> Run:
+    def _check(self, target: Target, options: Options, waiting: int) -> Run:
         """Run a target before and after, undo what harms it, and return how it now stands."""
+        # One large model must leave time for its own second run, and for the others.
+        deadline, now = self._workers.deadline, time.monotonic()
+        self._workers.deadline = now + (deadline - now) / (2 + min(waiting, 2))
         before = self._run(Job(target, options, explain=False), self._originals, "before")
+        is_late, self._workers.deadline = time.monotonic() > self._workers.deadline, deadline
+        if is_late:
+            self._status.say(
+                f"verify {target.text}: not run: it takes too long for the time budget (see --timeout)"
+            )
+            before.results = [replace(e, verdict="not-run", cut_short=True) for e in before.results]
+            return before
         first = before.results[0]
         if not _ran(before):
             where = " (to `dtype-lint verify`, or as a setting)" * ("add --" in first.reason)

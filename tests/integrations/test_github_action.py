@@ -17,7 +17,7 @@ from dtype_lint.lint.engine import NewContent
 from dtype_lint.model.diagnostics import Diagnostic
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
-INSTALL, CHECK = ACTION["runs"]["steps"]
+INSTALL, SUGGEST, CHECK = ACTION["runs"]["steps"]
 ODD_NAME = "z new, <b>`x`|*y*.py"
 PROBE = """\
 import numpy as np

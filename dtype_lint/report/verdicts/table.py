@@ -32,7 +32,9 @@ def _of_command(report: Verification) -> Iterator[str]:
         yield from (f"  {line}" for line in wording.whereabouts(result))
         yield ""
     yield from (f"warning: {warning}" for warning in first.warnings)
-    if editable := next((e.origin for e in report.results if e.failed and e.origin), None):
+    if editable := next(
+        (e.origin for e in report.results if e.failed and e.origin and e.target), None
+    ):
         forecast = f"--dtype {first.dtype} " * (first.mode == "forecast")
         where = shlex.quote(shown(editable.path))
         yield f"patch: dtype-lint repair {forecast}--in {where} -- {first.target}"

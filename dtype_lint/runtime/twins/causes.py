@@ -41,6 +41,9 @@ class How(str, Enum):
     UNDERFLOWS = "{op} underflows {dtype}"
     DEPARTS = "{op} departs from float32, though its inputs do not"
     LEAVES_STALE_COPY = "a weight changes here, and its old {dtype} copy is then used again"
+    UPDATES_OTHERWISE = (
+        "rounding does not explain this update, so a loss scale may be put on or taken off wrongly"
+    )
     WIDENS = "{dtype} is promoted to float32 here"
     MAKES_FLOAT32 = "this line makes the float32 value"
     MAKES_NAN = "{op} makes a NaN"

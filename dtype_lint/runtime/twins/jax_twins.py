@@ -27,6 +27,7 @@ from dtype_lint.runtime.twins.ledger import Ledger
 from dtype_lint.runtime.twins.trails import Trail
 from dtype_lint.runtime.twins.values import LARGE_WEIGHT, Operation, ValueTwins
 
+_WRAPPERS = ("jit", "pjit", "shard_map", "pvary")
 _DECISIONS = ("is_finite", "while", "cond")
 _SMALL, _QUICK_TO_COMPILE = 1 << 16, {"xla_backend_optimization_level": 0}
 _WORTH_EXPLAINING = 0.02
@@ -39,7 +40,7 @@ class _Function:
     def __init__(self, closed: Any, name: str) -> None:
         equations = list(jaxprs.equations_of(closed))
         names = [
-            each.primitive.name for each in equations if not each.primitive.name.endswith("jit")
+            each.primitive.name for each in equations if each.primitive.name not in _WRAPPERS
         ]
         variables = [*closed.jaxpr.invars, *(v for each in equations for v in each.outvars)]
         active = [each for each in names if kind_of(each) not in (Kind.MOVES, Kind.CASTS)]

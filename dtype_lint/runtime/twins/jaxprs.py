@@ -117,6 +117,8 @@ def _apply(equation: Any, inputs: list[Any], lane: Lane, has_lines: bool) -> Seq
         if equation.outvars:
             raise CannotEvaluate("it takes values from a callback")
         return ()
+    if name == "shard_map" and lane and "check_vma" in params:
+        return _on_each_device(params, inputs, lane)
     if name in _OF_SEVERAL_DEVICES:
         raise CannotEvaluate("it runs on several devices")
     if name.startswith((*_CALLS, "remat", "checkpoint")):
@@ -124,7 +126,7 @@ def _apply(equation: Any, inputs: list[Any], lane: Lane, has_lines: bool) -> Seq
         return evaluate(inner, inputs, lane, has_lines=has_lines and not is_built_in(inner))
     if name in _CONTROL:
         return _CONTROL[name](params, inputs, lane)
-    if equation.effects:
+    if any("NamedAxis" not in type(each).__name__ for each in equation.effects):
         raise CannotEvaluate(f"{name} has effects")
     if name in _SCATTERS and lane:
         return [_SCATTERS[name](*inputs, params["dimension_numbers"], mode=params["mode"])]
@@ -140,6 +142,18 @@ def _apply(equation: Any, inputs: list[Any], lane: Lane, has_lines: bool) -> Seq
         params = params | dict.fromkeys(halves, jax.numpy.dtype(lane))
     outputs = equation.primitive.bind(*inputs, **params)
     return list(outputs) if equation.primitive.multiple_results else [outputs]
+
+
+def _on_each_device(params: Any, inputs: list[Any], lane: Lane) -> list[Any]:
+    settings = {name: params[name] for name in ("mesh", "in_specs", "check_vma")}
+    axes = params.get("newly_manual_axes", params.get("manual_axes"))
+    sharded = jax.shard_map(
+        lambda *own: tuple(evaluate(params["jaxpr"], own, lane)),
+        out_specs=tuple(params["out_specs"]),
+        axis_names=axes,
+        **settings,
+    )
+    return list(sharded(*inputs))
 
 
 def _scan(params: Any, inputs: list[Any], lane: Lane) -> list[Any]:

@@ -67,6 +67,7 @@ class Ledger:
         self.last: Trail | None = None
         self.last_broken: Trail | None = None
         self.computes_non_finite = False
+        self.last_update: Site | None = None  # Where weights last learnt.
         self.widenings: dict[Cause, None] = {}  # The latest is last.
         self.refusal: tuple[str, Cause, str] | None = (
             None  # A message, its cause, and that in words.

@@ -164,6 +164,8 @@ class TensorFlowTwins(ValueTwins):
             each for each in operation.operands if self.owns(each) and each.dtype == tf.resource
         ]
         given: Any = operation.operands[-1] if handles else None
+        if any(each and each.is_learnt for each in map(self.trail_of, operation.operands)):
+            self.ledger.last_update = operation.site
         if op not in _WRITES or not is_float(given):
             for each in handles:
                 self.hold(each).lanes, self.hold(each).trail = (), None

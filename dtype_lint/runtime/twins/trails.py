@@ -133,7 +133,9 @@ class Trail:
                 self._excuse(inputs, main, before)
             if lost:
                 self._explain_zeros(inputs, main, lost)
-        if not is_ordinary and (self.measure.has_nan or self.measure.has_high or self.measure.has_low):
+        if not is_ordinary and (
+            self.measure.has_nan or self.measure.has_high or self.measure.has_low
+        ):
             self.broke = self._break(inputs)
 
     def _own_share(
@@ -249,7 +251,9 @@ class Trail:
     def _new_break(self, inputs: Sequence["Trail"]) -> Break:
         measure, form = self.measure, _FORMATS.get(self.dtype)
         only_moves = self.kind in (Kind.MOVES, Kind.CASTS)
-        is_given = not measure.is_unlike_twin and (only_moves or self.has_unknown_operand)
+        divides = any(name in self.op for name in _NEEDS_NO_ZERO)
+        may_be_given = self.has_unknown_operand and not (divides and (inputs or not measure.has_nan))
+        is_given = not measure.is_unlike_twin and (only_moves or may_be_given)
         is_low = not (measure.has_nan or measure.has_high)
         how: How
         if self.how is How.HAS_NO_TWIN:
@@ -269,7 +273,6 @@ class Trail:
             )
             suspicion = Suspicion.CONSTANT if is_constant else Suspicion.NEGATIVE
             suspicion = suspicion if is_low else Suspicion.COMPUTED
-        divides = any(name in self.op for name in _NEEDS_NO_ZERO)
         zeroed = next((e.zeroed for e in reversed(inputs) if e.zeroed), None) if divides else None
         peak = measure.float32_peak if measure.is_unlike_twin else None
         return Break(suspicion, next(_order), self.own(how, peak=peak), zeroed)

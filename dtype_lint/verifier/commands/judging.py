@@ -46,7 +46,8 @@ class Judge(Listener):
         ledger.listener = self
         self.judged = 0
         self.worst = 0.0  # Among the values that passed.
-        self.last_left: Trail | None = None
+        self.last_left: Trail | None = None  # Of those with any error.
+        self.on_output: Callable[[Array], None] = lambda wanted: None
         self._begin()
 
     def _begin(self) -> None:
@@ -68,6 +69,8 @@ class Judge(Listener):
         self._begin()
 
     def left(self, values: Array, wanted: Array, trail: Trail | None, site: Site) -> None:
+        if trail and trail.error:
+            self.last_left = trail
         if values.dtype.kind == "c":
             values, wanted = (np.stack([each.real, each.imag]) for each in (values, wanted))
         if values.dtype.kind == "b":
@@ -76,7 +79,8 @@ class Judge(Listener):
                 return
         if values.dtype.kind != "f":
             values, wanted = values.astype("f8"), wanted.astype("f8")
-        self.judged, self.last_left = self.judged + (trail is not None), trail or self.last_left
+        self.judged += trail is not None
+        self.on_output(wanted)
         is_finite = np.isfinite(values) & np.isfinite(wanted)
         if not is_finite.all():
             if self._not_finite(values, wanted, trail, site):
@@ -155,7 +159,8 @@ class Judge(Listener):
 
     def chose(self, scores: Array, wanted: Array, count: int, trail: Trail, site: Site) -> None:
         self.judged += 1
-        if trail.is_noise or trail.is_difference:
+        self.on_output(wanted)
+        if trail.is_excused:
             return
         if (np.isnan(scores) | ((scores == math.inf) & (wanted != scores))).any():
             in_twin = bool(np.isnan(wanted).any())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dtype_lint.model.halves import half_share
-from dtype_lint.model.phrases import ending, percent, plural
+from dtype_lint.model.phrases import percent, plural
 from dtype_lint.model.verdicts import LARGEST, Result
 from dtype_lint.verifier.commands.records import Record, Settings
 
@@ -36,7 +36,7 @@ def joined(first: Result, second: Result) -> Result:
 
 
 def merge(
-    records: Sequence[Record], target: str, settings: Settings, exit_code: int
+    records: Sequence[Record], target: str, settings: Settings, cut_short: str
 ) -> list[Result]:
     """Return a result for each line at fault, worst first, or one that passes or was not run."""
     faults: dict[object, Result] = {}
@@ -56,7 +56,7 @@ def merge(
         worst, judged = max((e.worst for e in records), default=0), sum(e.judged for e in records)
         reason = f"{plural(judged, 'value')} judged, and at most {percent(worst)} from float32"
         results = [Result("", dtype, None, "pass", reason, worst)]
-        if doubt := _unseen(records, bool(halves), untwinned, exit_code) or next(
+        if doubt := _unseen(records, bool(halves), untwinned, cut_short) or next(
             iter(failures), ""
         ):
             results = [Result("", dtype, None, "not-run", doubt)]
@@ -71,10 +71,12 @@ def merge(
     ]
 
 
-def _unseen(records: Sequence[Record], has_half: bool, untwinned: Counter[str], code: int) -> str:
+def _unseen(
+    records: Sequence[Record], has_half: bool, untwinned: Counter[str], cut_short: str
+) -> str:
     """Say why a run with no fault cannot be said to pass."""
-    if code:
-        return f"the command {ending(code)}, and no fault was found before that"
+    if cut_short:
+        return f"{cut_short}, and no fault was found before that"
     if not records:
         return _NO_FRAMEWORK
     if not has_half and not any(each.failure for each in records):

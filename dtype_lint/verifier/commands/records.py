@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from dtype_lint.model.verdicts import Origin, Result, SourceLine
+from dtype_lint.verifier.commands.outputs import Output
 
 SUFFIX = ".verify.json"
 
@@ -16,7 +17,8 @@ class Settings(NamedTuple):
     tolerance: float = 0.05
     forecast: str | None = None
     eager: bool = False
-    guest: str | None = None  # "module:function", which each process calls with its session.
+    on_trial: bool = False  # It judges an edit, and so gets no input and prints nothing.
+    guest: str | None = None  # "module:argument". The module's `Guest` joins each session.
     overlay: dict[str, str] | None = None  # Real path -> the copy to run in its place.
 
 
@@ -33,6 +35,7 @@ class Record:
     rank: int | None = None
     ended: bool = False
     imported: list[str] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)  # On trial, up to the first fault.
 
 
 def write(folder: str, name: str, record: Record) -> None:
@@ -49,6 +52,7 @@ def read_all(folder: str) -> list[Record]:
         with open(os.path.join(folder, name), encoding="utf-8") as file:
             fields = json.load(file)
         counts = {each: Counter(fields[each]) for each in ("work", "results", "untwinned")}
+        fields["outputs"] = [Output(*each) for each in fields["outputs"]]
         found.append(Record(**fields | counts | {"faults": list(map(_result, fields["faults"]))}))
     return found
 

@@ -6,15 +6,18 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from dtype_lint.model.verdicts import Result
 from dtype_lint.runtime import engines, importing, twins
+from dtype_lint.runtime.arrays import Array
 from dtype_lint.runtime.failures import describe
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.twins.ledger import Ledger
-from dtype_lint.verifier.commands import merging, records
+from dtype_lint.verifier.commands import merging, outputs, records
 from dtype_lint.verifier.commands.judging import Judge
 from dtype_lint.verifier.commands.records import Record, Settings
 
@@ -26,13 +29,18 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.patches = settings, Patches()
         self.ledger = Ledger(forecast=settings.forecast, eager=settings.eager)
+        self.ledger.everything = settings.on_trial  # An edit may leave a result with no twin.
         self.ledger.on_progress = self._save_now_and_then
-        self.judge = Judge(self.ledger, settings.tolerance, self._note)
         self.test: str | None = None
-        self.faults: dict[object, Result] = {}
+        self.at_the_end: Callable[[], None] = lambda: None
         self._restart()
 
     def _restart(self) -> None:
+        self.faults: dict[object, Result] = {}
+        self._outputs: list[outputs.Output] = []
+        self.judge = Judge(self.ledger, self.settings.tolerance, self._note)
+        if self.settings.on_trial:
+            self.judge.on_output = self._keep_output
         self._name, self._saved, self._ended = f"{os.getpid()}-{os.urandom(4).hex()}", 0.0, False
 
     def attach(self, framework: str) -> None:
@@ -55,6 +63,11 @@ class Session:
             self.faults[key] = fault
             self._save()
 
+    def _keep_output(self, wanted: Array) -> None:
+        """After a fault, the program goes another way than it will once that is mended."""
+        if not self.faults and len(self._outputs) < outputs.MOST_KEPT:
+            self._outputs.append(outputs.Output.of(wanted))
+
     def raised(self, error: BaseException) -> None:
         with contextlib.suppress(Exception):
             self.judge.raised(error)
@@ -70,6 +83,7 @@ class Session:
             self._ended = True
             self.end_part()
             self._save()
+            self.at_the_end()
 
     def record(self) -> Record:
         ledger, rank = self.ledger, os.environ.get("RANK", "")
@@ -84,7 +98,8 @@ class Session:
             engines.device_used() if ledger.results else "cpu",
             int(rank) if rank.isdecimal() else None,
             self._ended or _is_pool_worker(),
-            sorted(importing.imported_files()) if self._ended else [],
+            sorted(_editable_files()) if self._ended and self.settings.on_trial else [],
+            self._outputs,
         )
 
     def _save_now_and_then(self) -> None:
@@ -121,9 +136,19 @@ class Session:
             counts.clear()
         for adapter in ledger.adapters:  # Samples on a GPU cannot be read from a fork.
             adapter.discard_samples()
-        self.faults, ledger.compared = {}, 0
-        self.judge = Judge(ledger, self.settings.tolerance, self._note)
+        ledger.compared = 0
         self._restart()
+
+
+def _editable_files() -> set[str]:
+    """pytest compiles a test's file itself, so no copy can stand in for it."""
+    modules = (each for each in list(sys.modules.values()) if isinstance(each, ModuleType))
+    fields = (object.__getattribute__(each, "__dict__") for each in modules)
+    tests = {os.path.realpath(each["__file__"]) for each in fields if "@py_builtins" in each}
+    script = filter(
+        os.path.isfile, map(os.path.realpath, sys.argv[:1])
+    )  # Python forgets it at exit.
+    return {*importing.imported_files(), *script} - tests
 
 
 def _is_pool_worker() -> bool:

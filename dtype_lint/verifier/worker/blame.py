@@ -19,7 +19,7 @@ from dtype_lint.verifier.worker.results import Gradient, parts
 Run = Callable[[], Mapping[str, Any]]
 _NO_CAUSE = (
     "the origin is unknown: with float32 twins the same steps come out alike, so look at what the "
-    "code itself does differently in half precision, such as a loss scale or a constant"
+    "code itself does differently in half precision, such as a constant or a branch"
 )
 
 
@@ -80,9 +80,10 @@ class Inquiry(Trace):
                 if zeroed
                 else _blame(self._in_numpy)
             )
+        if not is_broken and (update := self.ledger.last_update):
+            return _blame(Cause(How.UPDATES_OTHERWISE, "", update, ""))
         last = self.ledger.last_broken if is_broken else self._judge.last_left
-        is_off = last is not None and (is_broken or last.error > 0)
-        return (is_off and _blame_trail(last, is_broken)) or Blame(None, warning=_NO_CAUSE)
+        return _blame_trail(last, is_broken) or Blame(None, warning=_NO_CAUSE)
 
     def blame_carry(self, raised_at: Origin) -> Blame:
         """A JAX loop refuses a carry that comes back wider. Op by op, it shows where that happens."""

@@ -150,7 +150,11 @@ class Call:
         plan, args, twins = self.plan, self.args, self.twins
         if self.prepared and self.written:
             return plan.kernel(*self.prepared[index][0], **self.prepared[index][1])
-        if plan.kind is Kind.MULTIPLIES and plan.name in ("mm", "addmm") and not (index or self.kwargs):
+        if (
+            plan.kind is Kind.MULTIPLIES
+            and plan.name in ("mm", "addmm")
+            and not (index or self.kwargs)
+        ):
             weights = self.records[-1]
             if not (weights and weights.lanes) and special.is_worth_blocks(*args[-2:]):
                 own = twins.arguments[0].convert(args[:-1], plan, iter(self.records))

@@ -172,6 +172,7 @@ class _Training:
     def _after_step(self, optimizer: Any) -> None:
         twins, site = self._twins, self._twins.ledger.site()
         twins.settle()
+        twins.ledger.last_update = site
         followed = [each for each in self._before.pop(id(optimizer), ()) if self._has_twin(each[0])]
         broken = next((each for each in _weights(optimizer) if self._is_broken(each)), None)
         if broken is not None:
