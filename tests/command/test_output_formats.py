@@ -103,3 +103,30 @@ def test_sarif_keeps_the_errors_when_there_are_too_many_results():
     [run] = json.loads(sarif.document([], [*results, sarif.result("R", "error", "e", [])]))["runs"]
     assert len(run["results"]) == sarif.MAX_RESULTS and run["results"][0]["level"] == "error"
     assert "1 more" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
+
+
+def test_rdjson_counts_bytes_and_suggests_only_safe_fixes(project):
+    project.write("model.py", HAZARD.replace("y", "é"))
+    [found] = json.loads(project.run("--output-format=rdjson").stdout)["diagnostics"]
+    line, span = project.read("model.py").splitlines()[4].encode(), found["location"]["range"]
+    assert line[span["start"]["column"] - 1 : span["end"]["column"] - 1] == b"-1e9"
+    [suggestion] = found["suggestions"]
+    assert suggestion["range"] == {"start": {"line": 5}, "end": {"line": 5}}
+
+    project.configure('extend-unsafe-fixes = ["MXP202"]')
+    assert "suggestions" not in project.run("--output-format=rdjson").stdout
+    project.run("--fix", "--unsafe-fixes")
+    assert project.read("model.py").splitlines()[4] == suggestion["text"]
+
+
+def test_gitlab_fingerprints_are_distinct_and_outlast_a_move(project):
+    def report(text):
+        project.write("model.py", text)
+        return json.loads(project.run("--output-format=gitlab").stdout)
+
+    twice = HAZARD + HAZARD.replace("def f", "def g")
+    before, after = report(twice), report("# moved\n" + twice)
+    assert len({each["fingerprint"] for each in before}) == 2
+    assert [each["fingerprint"] for each in before] == [each["fingerprint"] for each in after]
+    assert after[0]["location"] == {"path": "model.py", "lines": {"begin": 6, "end": 6}}
+    assert (after[0]["check_name"], after[0]["severity"]) == ("MXP202", "minor")

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pytest
 import yaml
 from markdown_it import MarkdownIt
-from scratch import CLEAN, HAZARD, ROOT, Project, hazards
+from review_server import TOKEN, Reviews
+from scratch import CALLER, CLEAN, HAZARD, HELPER, ROOT, Project, hazards
 
 from dtype_lint.action.summary import render_summary
 from dtype_lint.lint.engine import NewContent
@@ -46,6 +47,7 @@ class Runner:
     def run(self, step, workspace, event=None, **inputs):
         values = {f"inputs.{name}": spec["default"] for name, spec in ACTION["inputs"].items()}
         values |= {"inputs.python": sys.executable, "github.action_path": str(self.action_path)}
+        values["inputs.token"] = TOKEN
         values |= {f"inputs.{name.replace('_', '-')}": value for name, value in inputs.items()}
         env = {
             k: re.sub(r"\$\{\{ (\S+) }}", lambda m: values[m[1]], v) for k, v in step["env"].items()
@@ -154,6 +156,94 @@ def test_a_failed_verification_fails_the_step(runner, project):
     step = runner.run(CHECK, project, paths="clean.py", verify="probe.py --device cpu")
     assert step.status == 1 and step.annotations[0].startswith("::error "), step.log
     assert "Verification failed" in step.summary and "probe.py" in step.summary
+
+
+def test_a_command_is_verified_without_the_token_and_cannot_annotate(runner, project):
+    text = "import os, torch\nprint('::warning::', os.environ)\n"
+    project.write("serve.py", text + "torch.full((8,), 300.0).half().square().tolist()\n")
+    project.env["GITHUB_TOKEN"] = TOKEN
+    step = runner.run(CHECK, project, select="MXP5", verify=f"{sys.executable} serve.py")
+    assert step.status == 1 and step.annotations[0].startswith("::error file=serve.py,line=3,")
+    assert len(step.annotations) == 2 and "RUNNER_TEMP" in step.log and TOKEN not in step.log
+    assert "inputs.token" not in json.dumps([INSTALL, CHECK])
+    nothing_in_half = runner.run(CHECK, project, select="MXP5", verify="-- true")
+    assert nothing_in_half.status == 2 and "could not run" in nothing_in_half.summary
+
+
+def test_a_flow_is_annotated_on_its_changed_line_with_its_rule(runner, project):
+    project.write("helper.py", HELPER)
+    project.write("pyproject.toml", "")
+    project.write("net.py", CALLER.replace("self.head(x + table(4))", "x + table(4)"))
+    base = project.commit()
+    project.write("net.py", CALLER)
+    project.env |= {"GITHUB_ACTION_REPOSITORY": "team/dtype-lint", "GITHUB_ACTION_REF": "v1"}
+    step = runner.run(CHECK, project, {"before": base}, changed_only="true")
+    assert step.annotations and all(" file=net.py,line=12," in e for e in step.annotations)
+    assert "rule: https://github.com/team/dtype-lint/blob/v1/rules/MXP101.md" in step.log
+    assert "%0A   12 | " in step.log
+
+
+@pytest.fixture
+def reviews(project):
+    """The base has gained lines above the request's, so the checkout's numbers are not the head's."""
+    old = hazards("old", "later").replace("def later", "# gap\n" * 9 + "def later")
+    new = "\n\ndef new(x, m):\n    y = x.masked_fill(\n        m, -1e9  # ``` @team\n    )\n"
+    project.write("model.py", old)
+    base = project.commit()
+    project.git("switch", "--create", "feature")
+    project.write("model.py", old + new + "    return torch.relu(y)\n")
+    for name in ("a.txt", "b.txt", "z é.py"):
+        project.write(name, HAZARD)
+    head = project.commit()
+    names = project.git("diff", "--name-only", "-z", base, head).strip("\0").split("\0")
+    patches = {e: "@@" + project.git("diff", base, head, "--", e).partition("@@")[2] for e in names}
+    project.git("switch", "main")
+    project.write("model.py", "# One\n# Two\n" + old)
+    project.commit()
+    project.git("merge", "--message=merge", "feature")
+    with Reviews(head, patches) as server:
+        project.env |= {"GITHUB_API_URL": server.url, "GITHUB_REPOSITORY": "team/models"}
+        project.env["no_proxy"] = "127.0.0.1"
+        server.event = {"pull_request": {"number": 7, "head": {"sha": head}}}
+        yield server
+        server.shutdown()
+
+
+def test_safe_fixes_on_changed_lines_are_suggested_once(runner, project, reviews):
+    for _ in range(2):
+        step = runner.run(SUGGEST, project, reviews.event, suggest="true")
+        assert (step.status, step.annotations) == (0, []) and TOKEN not in step.log, step.log
+    [review] = reviews.reviews
+    assert [each["path"] for each in review["comments"]] == ["model.py", "z é.py"]
+
+    project.git("switch", "feature")
+    for comment in review["comments"]:
+        [fence] = [t for t in MarkdownIt().parse(comment["body"]) if t.info == "suggestion"]
+        lines = project.read(comment["path"]).splitlines(keepends=True)
+        lines[comment.get("start_line", comment["line"]) - 1 : comment["line"]] = [fence.content]
+        project.write(comment["path"], "".join(lines))
+    assert project.values("line", "model.py", "z é.py") == [5, 19]
+    assert "float16 else -1e9  # ``` @team\n    )\n" in project.read("model.py")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"refusal": (403, "Resource not accessible by integration")}, "A fork's pull request"),
+        ({"refusal": (403, "You have exceeded a secondary rate limit")}, "rate limit was reached"),
+        ({"refusal": (500, f"Failed for {TOKEN}")}, "GitHub answered 500"),
+        ({"head": "f" * 40}, "has a newer commit"),
+    ],
+)
+def test_a_refused_review_leaves_annotations_and_says_why(runner, project, reviews, change, reason):
+    vars(reviews).update(change)
+    step = runner.run(SUGGEST, project, reviews.event, suggest="true")
+    assert step.status == 0 and reason in step.annotations[0] and TOKEN not in step.log
+    assert not reviews.reviews
+
+
+def test_nothing_is_suggested_unless_asked_for(runner, project, reviews):
+    assert runner.run(SUGGEST, project, reviews.event).status == 0 and not reviews.reviews
 
 
 def test_the_summary_stays_within_githubs_limit():

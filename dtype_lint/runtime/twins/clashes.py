@@ -8,11 +8,12 @@ from typing import Any
 
 from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.failures import NAMES_HALF, message_of
+from dtype_lint.runtime.places import is_framework_path
 from dtype_lint.runtime.twins.causes import Cause, How
 from dtype_lint.runtime.twins.ledger import Ledger
 
 _NAMES_FLOAT32 = re.compile(r"\b([Ff]loat|float32|f32|FloatTensor)\b")
-_DEEPEST_FRAMES, _LINES_OF_A_STATEMENT = 3, 4
+_LINES_OF_A_STATEMENT = 4
 
 
 def is_about_precision(error: BaseException, ledger: Ledger) -> bool:
@@ -36,7 +37,8 @@ def cause_of(error: BaseException, ledger: Ledger) -> tuple[Cause, str] | None:
 
 def _named_values(error: BaseException) -> Iterator[Any]:
     frames = list(traceback.walk_tb(error.__traceback__))
-    for frame, line in reversed(frames[-_DEEPEST_FRAMES:]):
+    own = [each for each in frames if not is_framework_path(each[0].f_code.co_filename)]
+    for frame, line in (*own[-1:], *frames[-1:]):
         text = ""
         for number in range(line, line + _LINES_OF_A_STATEMENT):
             text += linecache.getline(frame.f_code.co_filename, number)

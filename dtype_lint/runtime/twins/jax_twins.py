@@ -39,9 +39,7 @@ class _Function:
 
     def __init__(self, closed: Any, name: str) -> None:
         equations = list(jaxprs.equations_of(closed))
-        names = [
-            each.primitive.name for each in equations if each.primitive.name not in _WRAPPERS
-        ]
+        names = [each.primitive.name for each in equations if each.primitive.name not in _WRAPPERS]
         variables = [*closed.jaxpr.invars, *(v for each in equations for v in each.outvars)]
         active = [each for each in names if kind_of(each) not in (Kind.MOVES, Kind.CASTS)]
         casts = [each for each in names if kind_of(each) is Kind.CASTS]
@@ -126,7 +124,7 @@ class JaxTwins(ValueTwins):
         if (
             is_new
             and args
-            and not (self.local.is_looking or self.owns(args[0]) or self.find(result))
+            and not (self.local.is_looking or self.owns(args[0]))
         ):
             self.note_creation(result, args[0], original)
         return result

@@ -79,10 +79,9 @@ class Batch:
 
 def _with_care(values: Array, wanted: Array, weights: Array, inherits_mask: bool) -> Measure:
     is_low = (values <= MASKED) & (wanted <= MASKED)
-    is_mask = (
-        is_low if inherits_mask else is_low & ((wanted <= SURELY_MASKED) | (wanted % 1e3 == 0))
-    )
     is_finite, is_known = np.isfinite(values), np.isfinite(wanted)
+    is_constant = (wanted <= SURELY_MASKED) | (is_finite & (wanted % 1e3 == 0))
+    is_mask = is_low if inherits_mask else is_low & is_constant
     counted = is_known & ~is_mask
     got, right, weights = values[counted], wanted[counted], weights[counted]
     count, sizes = max(len(right), 1), np.abs(right)

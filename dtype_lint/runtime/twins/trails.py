@@ -252,7 +252,9 @@ class Trail:
         measure, form = self.measure, _FORMATS.get(self.dtype)
         only_moves = self.kind in (Kind.MOVES, Kind.CASTS)
         divides = any(name in self.op for name in _NEEDS_NO_ZERO)
-        may_be_given = self.has_unknown_operand and not (divides and (inputs or not measure.has_nan))
+        may_be_given = self.has_unknown_operand and not (
+            divides and (inputs or not measure.has_nan)
+        )
         is_given = not measure.is_unlike_twin and (only_moves or may_be_given)
         is_low = not (measure.has_nan or measure.has_high)
         how: How

@@ -54,6 +54,7 @@ class Judge(Listener):
         self._judged_before = self.judged + self._ledger.compared
         self._ledger.last = None
         self._sizes: dict[Site, float] = {}
+        self._rounded: dict[Site, Cause] = {}
         self._looks = Counter[Site]()
         self._choices: dict[Site, tuple[int, int]] = {}
         self._updates: dict[Site, _Updates] = {}
@@ -154,6 +155,8 @@ class Judge(Listener):
         cause = trail.cause
         if cause and cause.is_backward and cause.how is How.OVERFLOWS and self._ledger.scales_loss:
             return
+        if cause and cause.how is How.ROUNDS:  # Rounding all over a model is one fault.
+            cause = self._rounded.setdefault(site, cause)
         hidden = ", and a later operation hides it" * bool(cause and cause.how is How.OVERFLOWS)
         self._fault("inaccurate", text, site, cause, f"{cause}{hidden}", error)
 

@@ -54,7 +54,8 @@ def merge(
     results = sorted(faults.values(), key=precedence)
     if not results:
         worst, judged = max((e.worst for e in records), default=0), sum(e.judged for e in records)
-        reason = f"{plural(judged, 'value')} judged, and at most {percent(worst)} from float32"
+        reason = f"what was read or chosen agrees with float32, in {plural(judged, 'check')}"
+        reason += f", to within {percent(worst)}" * bool(worst)
         results = [Result("", dtype, None, "pass", reason, worst)]
         if doubt := _unseen(records, bool(halves), untwinned, cut_short) or next(
             iter(failures), ""
