@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from dtype_lint.analysis import masks, queries
+from dtype_lint.analysis import masks, paths, queries
 from dtype_lint.analysis.domain.events import Event, Trace
 from dtype_lint.analysis.domain.frames import Branch, Frame, Site
-from dtype_lint.analysis.domain.objects import Definitions, Layer
-from dtype_lint.analysis.domain.values import HUGE, Clash, Dtype, Operand, Value
+from dtype_lint.analysis.domain.objects import Class, Definitions, Instance, Layer, Model
+from dtype_lint.analysis.domain.values import HUGE, Clash, Dtype, Items, Operand, Value, is_tensor
 from dtype_lint.analysis.steps import Step, values_at
 from dtype_lint.frameworks.api import Mixing, Quirk
 from dtype_lint.frameworks.arrays import TORCH
@@ -56,6 +56,7 @@ class Records:
         self.outputs: list[Value] = []
         self.read_out: list[Operand] = []
         self.heads: list[Layer] = []
+        self.instances: dict[Class, Instance] = {}  # The first of each class.
         self.steps: list[Step] | None = None
 
 
@@ -83,9 +84,21 @@ class Graph:
         return not (found or any(self.traces) or self.definitions.classes)
 
     @property
-    def may_mismatch(self) -> bool:
-        """Tell, from a cast model, whether it is worth analysing under autocast too."""
-        return any(map(_may_mismatch, self.ops(Op.WRITE, Op.DENSE, Op.NORM, Op.MATMUL)))
+    def may_mismatch(self) -> set[str]:
+        """Return, from a cast model, the top-level names that are worth analysing under autocast."""
+        found = filter(_may_mismatch, self.ops(Op.WRITE, Op.DENSE, Op.NORM, Op.MATMUL))
+        roots = (paths.call_stack(each.site)[-1].statement for each in found)
+        return {self.module.top_level_name(getattr(each, "lineno", 0)) for each in roots}
+
+    @property
+    def depends_on_setups(self) -> bool:
+        """Tell whether it has weights, whose dtypes a set-up decides, or trains or calls a model."""
+        kinds = Op.WEIGHT, Op.DENSE, Op.NORM, Op.MATMUL, Op.WRITE, Op.CALL
+        kept = (
+            value for each in self._records.instances.values() for value in each.attributes.values()
+        )
+        has_parts = any(isinstance(each, Model | Items) or is_tensor(each) for each in kept)
+        return has_parts or any(self.traces) or next(self.ops(*kinds), None) is not None
 
     @property
     def top(self) -> Site:

@@ -103,11 +103,13 @@ def _inferences(files: list[str], finder: SettingsFinder, has_findings: bool) ->
     """A clean run mentions only what it left out."""
     lines: dict[str, None] = {}
     problems: dict[str, None] = {}
-    for folder in dict.fromkeys(map(os.path.dirname, files)):
-        settings = finder.for_folder(folder)
-        inferred = settings.inference(folder)
+    folders = {each: finder.for_folder(each) for each in map(os.path.dirname, files)}
+    projects = ((each.policy.plan, each.projects.known(name)) for name, each in folders.items())
+    for stated, inferred in dict.fromkeys(projects):
+        if inferred is None:
+            continue
         problems |= dict.fromkeys(setups.problems(inferred))
-        lines |= dict.fromkeys(setups.in_brief(settings.policy.plan, inferred, has_findings))
+        lines |= dict.fromkeys(setups.in_brief(stated, inferred, has_findings))
     return [*problems, *list(lines)[:_MOST_PROJECTS]]
 
 

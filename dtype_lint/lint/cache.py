@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 import time
+from functools import lru_cache
 from typing import Any
 
 from dtype_lint.lint import cache_files
@@ -68,10 +69,8 @@ class Cache:
 
     def _key(self, path: str, policy: Policy, dependencies: list[str], has_findings: bool) -> str:
         states = self._states
-        if not has_findings:  # No message then names the line of a set-up.
-            policy = policy._replace(plan=policy.plan.without_sources())
         parts = [states.get(each) or self._look_at(each) for each in (path, *dependencies)]
-        return cache_files.digest(f"{policy}{' '.join(parts)}".encode())
+        return cache_files.digest(f"{_described(policy, has_findings)}{' '.join(parts)}".encode())
 
     def _look_at(self, path: str) -> str:
         state, changed = _state(path)
@@ -84,6 +83,13 @@ class Cache:
         if shard_path not in self._shards:
             self._shards[shard_path] = cache_files.load(shard_path)
         return self._shards[shard_path]
+
+
+@lru_cache(maxsize=256)
+def _described(policy: Policy, has_findings: bool) -> str:
+    if not has_findings:  # No message then names the line of a set-up.
+        policy = policy._replace(plan=policy.plan.without_sources())
+    return cache_files.digest(repr(policy).encode())
 
 
 def _spelling(job: FileJob) -> list[object]:

@@ -65,16 +65,28 @@ class Checker:
         module, dependencies = Module(path, text, tree), set[str]()
         codes = [code for code in RULES if code in policy.codes and code != NOT_CHECKED]
         found: dict[tuple[object, ...], Finding] = {}
-        may_mismatch, helpers = False, set[str]()
+        may_mismatch, helpers = set[str](), set[str]()
         for analysis in analyses(module, policy.plan):
-            wanted = [_MISMATCH] * (may_mismatch and _MISMATCH in codes)
+            wanted = [_MISMATCH] * bool(may_mismatch and _MISMATCH in codes)
             if wanted := wanted if analysis.is_covered else codes:
-                with self._graph(module, policy, analysis.scenario, dependencies) as graph:
+                roots = tuple(sorted(may_mismatch)) if analysis.is_covered else None
+                scenario = analysis.scenario._replace(roots=roots)
+                with self._graph(module, policy, scenario, dependencies) as graph:
                     _add(found, _findings(wanted, graph, analysis, policy))
-                    may_mismatch = may_mismatch or graph.may_mismatch
+                    may_mismatch |= graph.may_mismatch
                     helpers |= callers.helpers(graph)
         findings = sorted(found.values(), key=lambda each: (each.line, each.column, each.code))
         return Checked(findings, frozenset(dependencies - {path}), frozenset(helpers))
+
+    def is_clean_anyhow(self, path: str, text: str, tree: ast.Module, policy: Policy) -> bool:
+        """A cast model shows the hazards of every set-up, unless weights or training are in play."""
+        if not outlines.uses_a_framework(tree):
+            return True
+        with self._graph(Module(path, text, tree), policy, Scenario(), set()) as graph:
+            if graph.depends_on_setups or callers.helpers(graph):
+                return False
+            finders = (rules.load(code)[1] for code in policy.codes if code != NOT_CHECKED)
+            return graph.is_empty or not any(next(iter(find(graph)), None) for find in finders)
 
     @contextmanager
     def graph(

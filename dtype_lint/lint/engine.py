@@ -90,6 +90,19 @@ class Engine:
         dependencies = frozenset(self._dependencies)
         return FileResult(job.path, diagnostics, dependencies, rewrite, tuple(self._warnings))
 
+    def is_clean_anyhow(self, job: FileJob) -> bool:
+        """Tell whether a file has no finding, whatever set-ups its project has."""
+        from dtype_lint.analysis.domain.outlines import may_use_a_framework
+
+        try:
+            source = load_source(job.path, job.data)
+            tree = source.parse()
+            if source.unreadable or not may_use_a_framework(source.text):
+                return not source.unreadable
+            return self._get_checker().is_clean_anyhow(source.path, source.text, tree, job.policy)
+        except Exception:  # The check itself will say why.
+            return False
+
     def check(
         self, source: Source, tree: ast.Module, policy: Policy
     ) -> tuple[list[Finding], frozenset[str]]:

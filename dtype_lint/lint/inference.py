@@ -32,6 +32,7 @@ class Inference:
         with collector.paused():
             self.gathered = gathering.Gathered(self.store, names)
             self.planner = Planner(self.gathered)
+            self.gathered.free_trees()
 
     def plan(self, path: str) -> Plan:
         path = path.removeprefix(self._prefix)
@@ -53,17 +54,22 @@ class Projects:
     ) -> None:
         self._list_files, self._on_read, self._shelf = list_files, on_read, shelf
         self._by_folder: dict[str, Inference] = {}
+        self._roots: dict[str, bool] = {}
         self.by_root: dict[str, Inference] = {}
 
     def around(self, folder: str, names: Names, near: str) -> Inference:
         if folder not in self._by_folder:
-            root = marked_root(folder) or _top_package(folder)
+            root = marked_root(folder, known=self._roots) or _top_package(folder)
             if (root or folder) not in self.by_root:
                 listed = self._list_files(root) if root else [_loose_files(folder)]
                 files = _counted(chain.from_iterable(map(self._noted, listed)))
                 self.by_root[root or folder] = self._infer(root or folder, files, names, near)
             self._by_folder[folder] = self.by_root[root or folder]
         return self._by_folder[folder]
+
+    def known(self, folder: str) -> Inference | None:
+        """Return None if no file there has needed it."""
+        return self._by_folder.get(folder)
 
     def _infer(self, root: str, files: list[str], names: Names, near: str) -> Inference:
         state = self._shelf.load(root, near) if self._shelf else None

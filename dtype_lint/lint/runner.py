@@ -13,6 +13,7 @@ Filter = Callable[[list[Diagnostic]], list[Diagnostic]]
 # Each worker must have about this much source to earn its start-up and its own imports.
 _BYTES_PER_PROCESS = 300_000
 _MAX_ROUNDS = 5
+_FEW_FILES = 8
 
 
 class Writer(Protocol):
@@ -97,6 +98,8 @@ class Runner:
         return list(results.values())
 
     def _cached(self, files: Sequence[str], action: Action) -> list[FileResult]:
+        if not self._use_cache and len(files) <= _FEW_FILES and self._are_clean_anyhow(files):
+            return [FileResult(path, []) for path in files]
         jobs = [self._job(path, action) for path in files]
         if not (self._use_cache and jobs):
             return self._execute(jobs)
@@ -114,6 +117,16 @@ class Runner:
         fresh = [(roots[job.path], job, results[job.path]) for job in missed]
         cache.put_all([entry for entry in fresh if entry[2].rewrite is None])
         return [results[path] for path in files]
+
+    def _are_clean_anyhow(self, files: Sequence[str]) -> bool:
+        """With no cache, reading a project's set-ups costs far more than checking a few files."""
+        engine = Engine()
+        for path in files:
+            settings = self._finder.for_file(path)
+            job = FileJob(path, settings.policy, data=self._contents.get(path))
+            if settings.projects.known(os.path.dirname(path)) or not engine.is_clean_anyhow(job):
+                return False
+        return True
 
     def _job(self, path: str, action: Action) -> FileJob:
         policy = self._finder.for_file(path).policy_for(path)

@@ -112,3 +112,4 @@ class Scenario(NamedTuple):
     shown: tuple[str, ...] = ()
     uses: tuple[str, ...] = ()
     is_exact: bool = False  # Set-ups that are in sight say which parts stay float32.
+    roots: tuple[str, ...] | None = None  # The top-level names to start from, if not all.

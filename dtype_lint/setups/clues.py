@@ -10,6 +10,7 @@ LOADS = "loads"  # With no dtype, which matters since transformers 5.
 HELPERS, IMPORTS = "helpers", "from "  # The second is followed by a module's last name.
 _TENSOR_FUNCTION = re.compile(r"\ndef [a-z]")
 _FUNCTION_IMPORT = re.compile(r"\nfrom (?:\w*\.)*(\w+) import (?:\([^)]*?|.*?)\b[a-z]")
+_PASSES_DTYPE = re.compile(r"""dtype(?<!\wdtype)["']?\s*[=:]\s*(["']auto|args)""")
 _MODEL = r"(?i:model|net|module|vae|coder|backbone|transformer|policy|pipe|llm|self)\w*"
 _DTYPE = r"dtype|16|half|precision|\*\*|getattr"
 # Arguments that are more than a device, or another value's dtype.
@@ -105,7 +106,7 @@ def marks(text: str) -> list[str]:
     )
     if "def forward(" in text or "def call(" in text or "def __call__(" in text:
         found += sorted({IMPORTS + each for each in _FUNCTION_IMPORT.findall("\n" + text)})
-    passes_dtype = LOADS in found and re.search(r"\bdtype[\"']?\s*[=:]\s*([\"']auto|args)", text)
+    passes_dtype = LOADS in found and _PASSES_DTYPE.search(text)
     return [*found, SETS_UP] if passes_dtype else found
 
 

@@ -65,6 +65,10 @@ class Gathered:
 
         return PythonFiles(self._store.root, self._python, self._names)
 
+    def free_trees(self) -> None:
+        """They would be as large again as those that the check itself keeps."""
+        vars(self).pop("_files", None)
+
     def place(self, found: SetUp) -> str:
         """Name its line in a way that does not depend on the working directory."""
         return f"{self._package}{found.path.replace(os.sep, '/')}:{found.line}"

@@ -35,6 +35,7 @@ class Planner:
             lambda: defaultdict(list)
         )
         self._elsewhere: dict[str, tuple[Check, ...]] = {}
+        self._plans: dict[str, Plan] = {}
         self._reach_all()
 
     def _reach_all(self) -> None:
@@ -79,7 +80,12 @@ class Planner:
         return pending, is_open
 
     def plan(self, path: str) -> Plan:
-        reached: Mapping[str, list[SetUp]] = self._reached.get(path, {})
+        key = path if path in self._reached else ""  # Most files share one.
+        if key not in self._plans:
+            self._plans[key] = self._plan(self._reached.get(path, {}))
+        return self._plans[key]
+
+    def _plan(self, reached: Mapping[str, list[SetUp]]) -> Plan:
         checks = []
         for family in FAMILIES:
             if family not in self._elsewhere:

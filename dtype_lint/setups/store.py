@@ -23,6 +23,7 @@ class Store:
         self._prefix = os.path.join(root, "")
         self.state: State = {"files": {}, "tables": {}, "memos": {}} | (state or {})
         self.has_changed = False
+        self._is_kept = state is not None
         self._changed = set(paths) if state is None else self._compare()
 
     def _compare(self) -> set[str]:
@@ -84,7 +85,7 @@ class Store:
         if key not in self.state["memos"]:
             looked_at = set[str]()
             value = learn(looked_at)
-            paths = {each.removeprefix(self._prefix) for each in looked_at}
+            paths = {each.removeprefix(self._prefix) for each in looked_at if self._is_kept}
             read = {each for each in paths if each in self.state["files"]}
             self.state["memos"][key] = value, sorted(read), sorted({*map(_stem, paths - read)})
             self.has_changed = True

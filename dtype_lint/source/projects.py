@@ -5,10 +5,15 @@ import os
 _MARKERS = ("pyproject.toml", "setup.py", ".git")
 
 
-def marked_root(folder: str, markers: tuple[str, ...] = _MARKERS) -> str | None:
+def marked_root(
+    folder: str, markers: tuple[str, ...] = _MARKERS, known: dict[str, bool] | None = None
+) -> str | None:
     """Return the nearest folder with a marker. A home folder that is kept in git is no project."""
-    while folder != os.path.expanduser("~") and (parent := os.path.dirname(folder)) != folder:
-        if any(os.path.lexists(os.path.join(folder, name)) for name in markers):
+    home, known = os.path.expanduser("~"), {} if known is None else known
+    while folder != home and (parent := os.path.dirname(folder)) != folder:
+        if folder not in known:
+            known[folder] = any(os.path.lexists(os.path.join(folder, name)) for name in markers)
+        if known[folder]:
             return folder
         folder = parent
     return None

@@ -98,12 +98,12 @@ class Module:
 
     def spells(self, *words: str) -> bool:
         """Tell whether the code, as opposed to its comments, has any of some words."""
-        return any(self._spells(word) for word in words if word in self.text)
+        return any(map(self._spells, words))
 
     def _spells(self, word: str) -> bool:
         if word not in self._spelt:
             ends = [0, *(node.end_lineno or 0 for node in self.tree.body)]
-            self._spelt[word] = any(
+            self._spelt[word] = word in self.text and any(
                 word in spelling
                 for node, start, end in zip(self.tree.body, ends, ends[1:], strict=False)
                 if word in "".join(self.lines[max(start - 1, 0) : end])

@@ -26,6 +26,8 @@ def run(state: State) -> None:
     state.may_train = any(pattern.search(module.text) for pattern in _TRAINING_TEXTS)
     top = ActiveFrame(state, module, module.tree)
     bound = [each.statement for bindings in module.bindings.values() for each in bindings]
+    if (roots := state.scenario.roots) is not None:
+        bound = [each for each in bound if getattr(each, "name", "") in roots]
     bound.sort(key=lambda node: -node.lineno)  # a model is usually defined after its parts
     # A conversion script or a tokenizer imports whole models, and runs none in half precision.
     state.follows_imports = not state.float32_file_name or any(

@@ -57,7 +57,7 @@ class State:
         self.globals: dict[tuple[str, str], Value] = {}  # By path and name.
         self.classes: dict[ast.ClassDef, Class] = {}
         self.instances: dict[Hashable, Instance] = {}
-        self.first_instances: dict[Class, Instance] = {}
+        self.first_instances = self.records.instances
         self.rewired: list[Instance] = []  # Models that got a sublayer after they were cast.
         self.pending: list[Value] = []  # Closures and local classes that may never be called.
         self.calls: dict[Hashable, ActiveFrame] = {}

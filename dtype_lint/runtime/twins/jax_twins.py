@@ -121,11 +121,7 @@ class JaxTwins(ValueTwins):
         """Values from NumPy or Python are rounded on the host, where no primitive sees them."""
         result = original(*args, **kwargs)
         is_new = isinstance(result, array.ArrayImpl) and jaxprs.is_half(result.dtype)
-        if (
-            is_new
-            and args
-            and not (self.local.is_looking or self.owns(args[0]))
-        ):
+        if is_new and args and not (self.local.is_looking or self.owns(args[0])):
             self.note_creation(result, args[0], original)
         return result
 

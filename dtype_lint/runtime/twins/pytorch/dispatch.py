@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -45,20 +46,32 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         if torch._C._len_torch_dispatch_stack() and _is_being_traced():
             return op(*args, **kwargs)
         if role is Role.DECOMPOSES and _has_one_kernel(args):
-            with twins.running():
+            twins.start()
+            try:
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            except Exception as error:
+                error.__traceback__ = _below(error)
+                raise
+            finally:
+                twins.stop()
         call = Call(twins, plan, args, kwargs)
         try:
             result = (plan.kernel or op)(*args, **kwargs)
         except Exception as error:
             if not is_out_of_memory(error):
                 call.note_refusal(error)
+                error.__traceback__ = _below(error)
                 raise
             del call
             twins.close("they do not fit in memory")
             return op(*args, **kwargs)
         call.finish(result)
         return result
+
+
+def _below(error: Exception) -> TracebackType | None:
+    """Leave our own frame out of a traceback."""
+    return error.__traceback__ and error.__traceback__.tb_next
 
 
 def _is_being_traced() -> bool:
