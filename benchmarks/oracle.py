@@ -65,7 +65,7 @@ def lost_at(value: Value, written: ast.AST) -> tuple[ast.AST, str]:
         written, path = value.node, value.site.frame.module.path
         for index, source in enumerate(value.inputs):
             is_passed_on = value.api is not None or value.op in ALIASES
-            if is_passed_on and source.dtype in (Dtype.UNKNOWN, Dtype.MAYBE_WIDE):
+            if is_passed_on and source.dtype in (Dtype.UNKNOWN, Dtype.NOT_HALF):
                 written = value.nodes[index] if index < len(value.nodes) else written
                 value = source
                 break

@@ -1,6 +1,6 @@
 """Find, fix and verify float16 and bfloat16 bugs in PyTorch, TensorFlow/Keras and JAX/Flax."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["verify", "verifying", "watch"]
 
 TYPE_CHECKING = False  # Importing `typing` would cost more than all the rest of this file.

@@ -26,7 +26,7 @@ class PullRequest:
         self._url, self._token = f"{api.rstrip('/')}/repos/{repository}/pulls/{number}", token
 
     def listed(self, what: str) -> Iterator[dict[str, Any]]:
-        """Pages are asked for by number, so that the token goes to no address that a reply names."""
+        """Pages go by number, so that the token is sent to no address that a reply names."""
         for page in count(1):
             items, links = self._ask(f"{what}?per_page={_PAGE}&page={page}")
             yield from items

@@ -6,7 +6,7 @@ from dtype_lint.analysis.domain.values import Dtype, Trait, Value
 from dtype_lint.frameworks.ops import Op
 from dtype_lint.model.halves import BOTH
 
-_WORDS = {Dtype.MAYBE_WIDE: "unknown", Dtype.UNREACHED: "unknown"}
+_WORDS = {Dtype.NOT_HALF: "unknown", Dtype.UNREACHED: "unknown"}
 _ORDER = ("half", "float16", "bfloat16", "float32")
 _PASSING_ON = (Op.JOIN, Op.RESULT, Op.PARAMETER)
 

@@ -11,7 +11,7 @@ from dtype_lint.analysis.domain.events import Event, Trace
 from dtype_lint.analysis.domain.frames import Branch, Frame, Site
 from dtype_lint.analysis.domain.objects import Class, Definitions, Instance, Layer, Model
 from dtype_lint.analysis.domain.values import HUGE, Clash, Dtype, Items, Operand, Value, is_tensor
-from dtype_lint.analysis.steps import Step, values_at
+from dtype_lint.analysis.steps import StatementRun, values_at
 from dtype_lint.frameworks.api import Mixing, Quirk
 from dtype_lint.frameworks.arrays import TORCH
 from dtype_lint.frameworks.ops import Op
@@ -57,7 +57,7 @@ class Records:
         self.read_out: list[Operand] = []
         self.heads: list[Layer] = []
         self.instances: dict[Class, Instance] = {}  # The first of each class.
-        self.steps: list[Step] | None = None
+        self.steps: list[StatementRun] | None = None
 
 
 class Graph:
@@ -85,14 +85,14 @@ class Graph:
 
     @property
     def may_mismatch(self) -> set[str]:
-        """Return, from a cast model, the top-level names that are worth analysing under autocast."""
+        """From a cast model, return the top-level names worth analysing under autocast too."""
         found = filter(_may_mismatch, self.ops(Op.WRITE, Op.DENSE, Op.NORM, Op.MATMUL))
         roots = (paths.call_stack(each.site)[-1].statement for each in found)
         return {self.module.top_level_name(getattr(each, "lineno", 0)) for each in roots}
 
     @property
     def depends_on_setups(self) -> bool:
-        """Tell whether it has weights, whose dtypes a set-up decides, or trains or calls a model."""
+        """Tell whether it has weights, whose dtypes a set-up decides, or runs a model."""
         kinds = Op.WEIGHT, Op.DENSE, Op.NORM, Op.MATMUL, Op.WRITE, Op.CALL
         kept = (
             value for each in self._records.instances.values() for value in each.attributes.values()

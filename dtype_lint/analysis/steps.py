@@ -13,7 +13,7 @@ _BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _OWN_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-class Step(NamedTuple):
+class StatementRun(NamedTuple):
     """One run of a statement."""
 
     site: Site
@@ -21,7 +21,7 @@ class Step(NamedTuple):
     results: Sequence[Operand]  # What it returned or threw away.
 
 
-def values_at(steps: Iterable[Step]) -> dict[ast.AST, list[Value]]:
+def values_at(steps: Iterable[StatementRun]) -> dict[ast.AST, list[Value]]:
     found: defaultdict[ast.AST, dict[Value, None]] = defaultdict(dict)
     for site, after, results in steps:
         for result in results:

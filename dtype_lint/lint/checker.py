@@ -79,7 +79,7 @@ class Checker:
         return Checked(findings, frozenset(dependencies - {path}), frozenset(helpers))
 
     def is_clean_anyhow(self, path: str, text: str, tree: ast.Module, policy: Policy) -> bool:
-        """A cast model shows the hazards of every set-up, unless weights or training are in play."""
+        """A cast model shows the hazards of every set-up, but for weights and training."""
         if not outlines.uses_a_framework(tree):
             return True
         with self._graph(Module(path, text, tree), policy, Scenario(), set()) as graph:

@@ -98,10 +98,6 @@ class Settings(NamedTuple):
     def inference(self, folder: str) -> Inference:
         return self.projects.around(folder, self.policy.names, self.root)
 
-    def located_targets(self) -> list[str]:
-        """Return the verify targets, with their files as seen from the working directory."""
-        return [target.text for target in self.verify_targets]
-
     def is_excluded(self, path: str, is_folder: bool = False) -> bool:
         return any(patterns.covers(path, is_folder) for patterns in self.excludes)
 
@@ -176,7 +172,7 @@ def parse_modes(values: Iterable[str], where: str) -> tuple[str, ...]:
 
 
 def _parse_choice(
-    values: Iterable[str], pair: tuple[str, str], kind: str, where: str
+    values: Iterable[str], pair: tuple[str, ...], kind: str, where: str
 ) -> tuple[str, ...]:
     """Return one or both of a pair, or neither for `auto`."""
     words = split_words(values) or [""]

@@ -9,6 +9,7 @@ class Half(str, Enum):
     BFLOAT16 = "bfloat16"
 
 
+HALVES = tuple(each.value for each in Half)
 Halves = frozenset[Half]
 
 NEITHER: Halves = frozenset()
@@ -19,6 +20,7 @@ BOTH: Halves = FLOAT16 | BFLOAT16
 FLOAT16_MAX = 65504.0
 BFLOAT16_MAX = 3.3895313892515355e38
 FLOAT32_MAX = 3.4028234663852886e38
+LARGEST = {"float16": FLOAT16_MAX, "bfloat16": BFLOAT16_MAX}
 
 
 def either(a: Halves, b: Halves) -> Halves:

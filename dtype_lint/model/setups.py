@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.modes import MODES, Mode
 
-HALF_TYPES = ("bfloat16", "float16")
+HALF_TYPES = tuple(sorted(HALVES))
 FAMILIES = ("torch", "keras", "jax")  # A set-up of one says nothing about code of another.
 MASTER_COPY = "master-copy"  # A trainer keeps float32 weights beside the half ones.
 ELSEWHERE = "*"  # Stands for every definition that a plan does not name.

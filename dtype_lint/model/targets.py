@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dtype_lint.model.errors import UsageError, suggestion
+from dtype_lint.model.halves import HALVES
 
-DTYPES = ("float16", "bfloat16")
 MODES = ("loaded", "cast", "autocast")
 CHECKS = ("forward", "backward", "training", "generate")
 DEVICES = ("auto", "cpu", "cuda")
@@ -43,7 +43,7 @@ class Options:
     max_memory: str | None = None  # For a checkpoint: "0=20GiB,cpu=60GiB".
 
     def __post_init__(self) -> None:
-        _check_choices("dtype", self.dtypes, DTYPES)
+        _check_choices("dtype", self.dtypes, HALVES)
         _check_choices("mode", MODES if self.modes is None else self.modes, MODES)
         _check_choices("check", CHECKS if self.checks is None else self.checks, CHECKS)
         _check_choices("device", (self.device,), DEVICES)

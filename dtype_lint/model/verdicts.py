@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Verdict = Literal["pass", "raises", "non-finite", "inaccurate", "not-run"]
-LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
 
 
 class SourceLine(NamedTuple):

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from dtype_lint.repair import rewrites
+from dtype_lint.repair import cures
 from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
@@ -29,46 +29,46 @@ def _at(
     half = facts.last_was(operands, Observation.HALF)
     wide = facts.last_was(operands, Observation.WIDE) + facts.last_was(operands, Observation.MIXED)
     wide = [each for each in wide if not _is_tensor_array(each, operation)]
-    narrowed = [s for each in wide for s in rewrites.narrow(facts, each, half)]
+    narrowed = [s for each in wide for s in cures.narrow(facts, each, half)]
     if operation:
-        widening = rewrites.widen_operation(facts, operation)
+        widening = cures.widen_operation(facts, operation)
     else:
-        widening = rewrites.widen_in_place_update(facts, statement)
+        widening = cures.widen_in_place_update(facts, statement)
     promotions = [] if widened else _promotions(facts, wide)
     far = [each for each in promotions if each.statement.function is not statement.function]
 
     # A norm takes a float32 stream and gives values that fit again.
     if operation and widening and facts.fits(operation) and not all(map(facts.fits, wide)):
-        yield widening + rewrites.narrow(facts, operation, half, back=True)
+        yield widening + cures.narrow(facts, operation, half, back=True)
     # Positions and the like are made or cast in float32 on purpose: narrowing would undo that.
     makes = any(facts.has(each, Observation.HALF_DTYPE) for each in operands) and not wide
-    if makes or any(not facts.fits(each) or rewrites.is_upcast(facts, each) for each in wide):
+    if makes or any(not facts.fits(each) or cures.is_upcast(facts, each) for each in wide):
         yield widening
     for promotion in far[:2]:
         yield _undo_promotion(facts, promotion)
     for promotion in promotions:
         for number in facts.last_was(promotion.operands, Observation.NUMPY_NUMBER):
-            yield rewrites.plain_number(facts, number)
+            yield cures.plain_number(facts, number)
     yield narrowed
     for each in wide if wide[1:] else ():
-        yield rewrites.narrow(facts, each, half)
-    oversized = rewrites.oversized_numbers(facts, statement)
+        yield cures.narrow(facts, each, half)
+    oversized = cures.oversized_numbers(facts, statement)
     for halved in (False, True):
-        yield [s for each in oversized for s in rewrites.bound_number(facts, each, halved)]
+        yield [s for each in oversized for s in cures.bound_number(facts, each, halved)]
     numbers = facts.last_was(operands, Observation.NUMBER) + facts.last_was(
         operands, Observation.NUMPY_NUMBER
     )
     for number in numbers if half and not wide else ():
-        yield rewrites.narrow(facts, number, half)
+        yield cures.narrow(facts, number, half)
     for promotion in promotions[:3]:
         yield _undo_promotion(facts, promotion)
     # The operation may have no half-precision kernel.
     if operation and widening and facts.is_real_in_float32(operation):
-        yield widening + rewrites.narrow(facts, operation, half, back=True)
+        yield widening + cures.narrow(facts, operation, half, back=True)
     yield widening
     nearby = [each for each in facts.ran if each.statement.function is statement.function]
     for dtype in [each for each in nearby if _is_dtype_argument(facts, each)][:4]:
-        yield rewrites.follow_half_dtype(facts, dtype)
+        yield cures.follow_half_dtype(facts, dtype)
 
 
 def _is_tensor_array(operand: Expression, operation: Expression | None) -> bool:
@@ -104,18 +104,18 @@ def _undo_promotion(facts: Facts, promotion: Expression) -> list[Step]:
     half = [each for each in promotion.operands if facts.has(each, Observation.HALF)]
     wide = [each for each in promotion.operands if each not in half and facts.has(each, *_WIDE)]
     if wide and all(map(facts.fits, wide)):
-        return [s for each in wide for s in rewrites.narrow(facts, each, half)]
-    return rewrites.narrow(facts, promotion, half)
+        return [s for each in wide for s in cures.narrow(facts, each, half)]
+    return cures.narrow(facts, promotion, half)
 
 
 def _fallbacks(facts: Facts) -> Iterator[list[Step]]:
     """The clash is in code that may not be changed: narrow the float32 that was made last."""
     handed_on = list(filter(_is_handed_on, facts.last_was(facts.ran, Observation.WIDE)))
     for value in [each for each in handed_on if facts.fits(each)][:_FALLBACKS]:
-        yield rewrites.narrow(facts, value, facts.last_was(value.operands, Observation.HALF))
+        yield cures.narrow(facts, value, facts.last_was(value.operands, Observation.HALF))
     returned = [each for each in handed_on if isinstance(each.statement.node, ast.Return)]
     for value in [each for each in returned if not facts.fits(each)][:1]:
-        yield rewrites.narrow(facts, value) + rewrites.clamp(facts, value)
+        yield cures.narrow(facts, value) + cures.clamp(facts, value)
 
 
 def _is_handed_on(value: Expression) -> bool:

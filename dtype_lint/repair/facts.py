@@ -8,7 +8,8 @@ from functools import cached_property
 from dtype_lint.frameworks import PACKAGES
 from dtype_lint.frameworks.arrays import NO_FRAMEWORK, Framework
 from dtype_lint.model import uses
-from dtype_lint.model.verdicts import LARGEST, Result, SourceLine
+from dtype_lint.model.halves import LARGEST
+from dtype_lint.model.verdicts import Result, SourceLine
 from dtype_lint.repair.evidence import LayerFacts, Observation, Observations, Seen
 from dtype_lint.repair.syntax import Expression, Program, Statement
 

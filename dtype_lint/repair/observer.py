@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.repair.evidence import (
     HOOK,
     LayerFacts,
@@ -21,7 +22,7 @@ from dtype_lint.repair.evidence import (
     Surroundings,
 )
 from dtype_lint.runtime import arrays
-from dtype_lint.runtime.arrays import HALVES, Array, dtype_name
+from dtype_lint.runtime.arrays import Array, dtype_name
 from dtype_lint.runtime.layers import module_types
 
 Samples = dict[tuple[int, int], tuple[tuple[int, ...], Array]]  # By expression and occurrence.

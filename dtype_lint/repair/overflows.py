@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.repair import rewrites, sublayers
+from dtype_lint.repair import cures, sublayers
 from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
@@ -24,7 +24,7 @@ def candidates(facts: Facts) -> Iterator[list[Step]]:
         yield from _constants(facts, [statement])
     for statement in statements:
         for expression in statement.expressions:
-            yield rewrites.scale_first(facts, expression)
+            yield cures.scale_first(facts, expression)
     leaving = facts.leaving_range()
     for operation in leaving[:2] if leaving[1:] else ():
         yield _make_room(facts, operation)
@@ -38,16 +38,16 @@ def candidates(facts: Facts) -> Iterator[list[Step]]:
 def _make_room(facts: Facts, operation: Expression) -> list[Step]:
     layer = facts.layer(operation)
     if layer and any(not facts.fits(each) for each in operation.operands):
-        return sublayers.accept_float32(facts, operation, layer) or rewrites.widen_operation(
+        return sublayers.accept_float32(facts, operation, layer) or cures.widen_operation(
             facts, operation
         )
-    return rewrites.widen_operation(facts, operation)
+    return cures.widen_operation(facts, operation)
 
 
 def _constants(facts: Facts, statements: list[Statement]) -> Iterator[list[Step]]:
-    numbers = [n for each in statements for n in rewrites.oversized_numbers(facts, each)]
+    numbers = [n for each in statements for n in cures.oversized_numbers(facts, each)]
     for halved in (True, False):
-        yield [step for each in numbers for step in rewrites.bound_number(facts, each, halved)]
+        yield [step for each in numbers for step in cures.bound_number(facts, each, halved)]
 
 
 def _in(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
@@ -60,20 +60,20 @@ def _in(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
             facts.has(each, Observation.WIDE) and not facts.fits(each) for each in call.operands
         ):
             yield _make_room(facts, call)
-    widened, value = rewrites.widen_statement(facts, statement), statement.value
+    widened, value = cures.widen_statement(facts, statement), statement.value
     if widened and value and facts.has(value, Observation.HALF) and facts.fits(value):
-        yield widened + rewrites.narrow(facts, value, back=True)
+        yield widened + cures.narrow(facts, value, back=True)
     yield widened
     # In a Keras functional model, the values are symbolic when the statement runs.
     broken = [each for each in operations if facts.seen(each).broke] or operations[-1:]
     if facts.result.verdict == "non-finite" or any(facts.seen(each).broke for each in broken):
         for operation in broken[:2]:
-            yield rewrites.clamp(facts, operation)
-        yield rewrites.clamp_in_place_update(facts, statement)
+            yield cures.clamp(facts, operation)
+        yield cures.clamp_in_place_update(facts, statement)
     for call in layers:
-        widened = rewrites.widen_operation(facts, call)
+        widened = cures.widen_operation(facts, call)
         if widened and facts.fits(call):
-            yield widened + rewrites.narrow(facts, call, back=True)
+            yield widened + cures.narrow(facts, call, back=True)
         yield widened
 
 
@@ -82,19 +82,19 @@ def _upstream_of(facts: Facts, statement: Statement) -> Iterator[list[Step]]:
     feeders = facts.feeding(statement, _FEEDERS)
     yield from _constants(facts, [statement, *feeders])
     for each in (statement, *feeders):
-        yield rewrites.without_autocast(facts, each)
+        yield cures.without_autocast(facts, each)
         for expression in each.expressions:
-            yield rewrites.unrounded_buffer(facts, expression)
-    dtypes = [d for each in feeders for d in rewrites.half_dtype_arguments(facts, each)]
+            yield cures.unrounded_buffer(facts, expression)
+    dtypes = [d for each in feeders for d in cures.half_dtype_arguments(facts, each)]
     for dtype in dtypes:
-        yield rewrites.keep_wide(facts, dtype)
-    yield [step for dtype in dtypes for step in rewrites.keep_wide(facts, dtype)]
-    together = rewrites.widen_statement(facts, statement)
+        yield cures.keep_wide(facts, dtype)
+    yield [step for dtype in dtypes for step in cures.keep_wide(facts, dtype)]
+    together = cures.widen_statement(facts, statement)
     for feeder in feeders:
-        widened = rewrites.widen_statement(facts, feeder)
+        widened = cures.widen_statement(facts, feeder)
         together = together + widened
         yield widened
     yield together
     for feeder in feeders:
         for call in (each for each in feeder.expressions if facts.layer(each)):
-            yield rewrites.widen_operation(facts, call)
+            yield cures.widen_operation(facts, call)

@@ -9,7 +9,7 @@ from dtype_lint.fixers import spelling
 from dtype_lint.fixers.text import SourceText
 from dtype_lint.model.phrases import percent
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.repair import clashes, overflows, rewrites, sublayers
+from dtype_lint.repair import clashes, cures, overflows, sublayers
 from dtype_lint.repair.evidence import Observation
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
@@ -195,7 +195,7 @@ class Search:
             was_half = root.facts.seen(value).kinds == {Observation.HALF}
             now_wide = facts.has(value, Observation.WIDE) and facts.fits(value)
             if value in value.file.among([node.value]) and was_half and now_wide:
-                new = rewrites.narrow(facts, value, back=True)
+                new = cures.narrow(facts, value, back=True)
                 trial = (self._passing((*trial.steps, *new)) if new else None) or trial
         return trial
 

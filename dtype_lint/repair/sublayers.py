@@ -8,7 +8,7 @@ from dtype_lint.model import uses
 from dtype_lint.model.edits import AddKeyword, Define, Edit, Prefer, Wrap
 from dtype_lint.model.halves import BOTH, Half
 from dtype_lint.model.intents import FLOAT32, Intent, Like, MakeLike
-from dtype_lint.repair import rewrites
+from dtype_lint.repair import cures
 from dtype_lint.repair.evidence import LayerFacts
 from dtype_lint.repair.facts import Facts
 from dtype_lint.repair.patching import Step
@@ -56,19 +56,19 @@ def _without_autocast(module):
 
 def widen_layer(facts: Facts, call: Expression, layer: LayerFacts) -> list[Step]:
     assert call.callee is not None
-    why = rewrites.why_wider(facts, call)
+    why = cures.why_wider(facts, call)
     if facts.fits(call) and not all(map(facts.fits, call.operands)):
         why = f"as its input is beyond {facts.result.dtype}"
-    sentence = f"Compute {rewrites.quote(call.callee)} in float32, {why}."
+    sentence = f"Compute {cures.quote(call.callee)} in float32, {why}."
     if layer.family == "torch":
-        wording = rewrites.wording_of(facts, call)
-        return rewrites.step(call, wording, _torch_edits(facts, call, wording), sentence)
+        wording = cures.wording_of(facts, call)
+        return cures.step(call, wording, _torch_edits(facts, call, wording), sentence)
     constructor = _constructor(facts, layer)
     if constructor is None or not layer.takes_dtype:
         return []
     is_flax = layer.family == "flax"
     wording = Wording(constructor, *((JAX, facts.program.halves) if is_flax else (KERAS, BOTH)))
-    return rewrites.step(constructor, wording, [_float32_keyword(constructor, wording)], sentence)
+    return cures.step(constructor, wording, [_float32_keyword(constructor, wording)], sentence)
 
 
 def keras_layers_in_float32(facts: Facts) -> Iterator[list[Step]]:
@@ -89,11 +89,9 @@ def keras_layers_in_float32(facts: Facts) -> Iterator[list[Step]]:
         if number is not None and number in made:
             constructor = made[number]
             wording = Wording(constructor, KERAS, BOTH)
-            sentence = (
-                f"Give {rewrites.quote(constructor)} a dtype of its own, to compute in float32."
-            )
+            sentence = f"Give {cures.quote(constructor)} a dtype of its own, to compute in float32."
             edit = _float32_keyword(constructor, wording)
-            yield rewrites.step(constructor, wording, [edit], sentence)
+            yield cures.step(constructor, wording, [edit], sentence)
 
 
 def _float32_keyword(constructor: Expression, wording: Wording) -> Intent:
@@ -124,7 +122,7 @@ def _torch_edits(facts: Facts, call: Expression, wording: Wording) -> list[Edit]
         are_half=f"halves in ({', '.join(failing)})" if failing[1:] else f"halves == {failing[0]}",
         functional_call=wording.name("torch.func.functional_call"),
         is_autocast_enabled=wording.name("torch.is_autocast_enabled"),
-        without_autocast=rewrites.without_autocast_header(wording),
+        without_autocast=cures.without_autocast_header(wording),
         **dtypes,
     )
     edits: list[Edit] = [
@@ -153,5 +151,5 @@ def accept_float32(facts: Facts, call: Expression, layer: LayerFacts) -> list[St
     constructor = _constructor(facts, layer)
     if constructor is None:
         return []
-    keyword = rewrites.set_keyword(constructor, "autocast", "False")
+    keyword = cures.set_keyword(constructor, "autocast", "False")
     return [Step(constructor.file.path, constructor.span.line, (keyword,), sentence)]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from dtype_lint.model.targets import DTYPES, MODES, Options, Target
+from dtype_lint.model.halves import HALVES
+from dtype_lint.model.targets import MODES, Options, Target
 from dtype_lint.model.verdicts import Result
 from dtype_lint.repair.evidence import Observations, Observed, Request
 from dtype_lint.repair.trials import Bench, Checked, Steps
@@ -31,7 +32,7 @@ class TargetBench(Bench):
         super().__init__(workers, progress)
         self._samples, self._profile = workers.copy("samples", b""), profile
         # The other half type is run too: a patch must not break it, and it may be a way out.
-        every = replace(options, dtypes=tuple(dict.fromkeys((*options.dtypes, *DTYPES))))
+        every = replace(options, dtypes=tuple(dict.fromkeys((*options.dtypes, *HALVES))))
         job = Job(target, every, explain=profile, profile=profile)
         baseline = run_job(workers, job, labelled(progress, "as it is"))
         self.results, self.imported, self._imports = (

@@ -10,7 +10,8 @@ def rule_url(code: str) -> str | None:
     if found := re.search(r"/_actions/([^/]+/[^/]+)/(.+?)/?$", folder):
         page = f"{found[1]}/blob/{found[2]}"
     elif folder and variables.get("GITHUB_ACTION_REPOSITORY"):
-        page = f"{variables['GITHUB_ACTION_REPOSITORY']}/blob/{variables.get('GITHUB_ACTION_REF') or 'HEAD'}"
+        revision = variables.get("GITHUB_ACTION_REF") or "HEAD"
+        page = f"{variables['GITHUB_ACTION_REPOSITORY']}/blob/{revision}"
     elif folder and variables.get("GITHUB_REPOSITORY"):  # It is a part of the checkout.
         inner = os.path.relpath(folder, variables.get("GITHUB_WORKSPACE")).replace(os.sep, "/")
         page = (

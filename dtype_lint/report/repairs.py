@@ -61,7 +61,8 @@ def _changes(
         yield f"{wording.precision(old)}: {_standing(old)} -> {_standing(new)}"
         yield from (f"  warning: {warning}" for warning in new.warnings)
     is_command = after[0].untwinned is not None
-    yield f"float32{' twins' * is_command}: {(_TWINS if is_command else _FLOAT32)[float32 or 'identical']}"
+    name, words = ("float32 twins", _TWINS) if is_command else ("float32", _FLOAT32)
+    yield f"{name}: {words[float32 or 'identical']}"
     share = "it could not be counted" if moved is None else f"{moved:.0%}"
     yield f"matmul work moved to float32: {share}"
     weights = f"; weights: {wording.weights_text(after[0].weights or '')}"

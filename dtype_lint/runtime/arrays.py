@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dtype_lint.model.halves import HALVES
+
 Array = NDArray[Any]
-HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 _MASK = -1e8
 

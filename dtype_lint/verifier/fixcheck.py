@@ -158,7 +158,7 @@ class _FixCheck:
         is_late, self._workers.deadline = time.monotonic() > self._workers.deadline, deadline
         if is_late:
             self._status.say(
-                f"verify {target.text}: not run: it takes too long for the time budget (see --timeout)"
+                f"verify {target.text}: not run: too long for the time budget (see --timeout)"
             )
             before.results = [replace(e, verdict="not-run", cut_short=True) for e in before.results]
             return before

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.phrases import magnitude, percent, shown
 from dtype_lint.model.verdicts import Origin
 from dtype_lint.model.watching import Fault
@@ -159,7 +160,7 @@ def _from_an_input(replay: Replay, symptom: Symptom) -> Fault | None:
         return None
     dtype, line = found
     reason = f"{symptom.text}: a {dtype} input of this line already holds a NaN or an infinity."
-    if dtype in ("float16", "bfloat16"):
+    if dtype in HALVES:
         reason += " It was made before the replayed part, so float32 was not compared."
         return Fault("non-finite", reason, origin=origin_at(line), dtype=dtype)
     return Fault("not-precision", reason, origin=origin_at(line), fix="Check the data.")

@@ -41,7 +41,7 @@ def number(const):
 
 
 HALF, WIDE = tensor(Dtype.HALF, evidence=Evidence.ESTABLISHED), tensor(Dtype.WIDE)
-PLAIN = (Dtype.UNKNOWN, Dtype.BOOL, Dtype.INT, Dtype.NUMPY, Dtype.MAYBE_WIDE)
+PLAIN = (Dtype.UNKNOWN, Dtype.BOOL, Dtype.INT, Dtype.NUMPY, Dtype.NOT_HALF)
 FAMILIES = {
     "tensors": [
         *map(tensor, PLAIN),

@@ -185,7 +185,7 @@ def test_a_flow_is_annotated_on_its_changed_line_with_its_rule(runner, project):
 
 @pytest.fixture
 def reviews(project):
-    """The base has gained lines above the request's, so the checkout's numbers are not the head's."""
+    """The base has gained lines, so the checkout's line numbers are not the head's."""
     old = hazards("old", "later").replace("def later", "# gap\n" * 9 + "def later")
     new = "\n\ndef new(x, m):\n    y = x.masked_fill(\n        m, -1e9  # ``` @team\n    )\n"
     project.write("model.py", old)

@@ -155,7 +155,8 @@ def test_the_shortcuts_of_a_twin_agree_with_the_operation_itself(project):
         query, key = torch.randn(1, 4, 5, 8), torch.randn(1, 2, 5, 8)
         got = special.plain_attention(dict(query=query, key=key, value=key, is_causal=True))
         key = key.repeat_interleave(2, 1)
-        wanted = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(query, key, key, 0, True)
+        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        wanted = flash(query, key, key, 0, True)
         torch.testing.assert_close(got, wanted[0])
     """
     project.succeed(sys.executable, "-c", code)

@@ -37,7 +37,7 @@ INTENDED_FLOAT32 = DtypeObject(Dtype.WIDE)  # The user chose it, so no finding p
 OF_FLOAT32_PART = DtypeObject(Dtype.WIDE)  # Of weights that are known to stay so.
 _FLOAT16 = DtypeObject(Dtype.HALF, literal=True, halves=FLOAT16)
 _BFLOAT16 = DtypeObject(Dtype.HALF, literal=True, halves=BFLOAT16)
-COMPLEX = DtypeObject(Dtype.MAYBE_WIDE, literal=True)
+COMPLEX = DtypeObject(Dtype.NOT_HALF, literal=True)
 FLOAT8 = DtypeObject(Dtype.UNKNOWN)
 FLOAT8.may_be_float8 = True
 POLICY = Items([MODEL_DTYPE, FLOAT32], SOME_OBJECT, names=("compute_dtype", "variable_dtype"))
@@ -91,7 +91,7 @@ def dtype_of(tensor: Value, in_a_call: bool = False) -> DtypeObject:
     is_keras_weight = tensor.has(Trait.WEIGHT) and tensor.framework.has_policy
     if is_keras_weight and tensor.dtype is Dtype.HALF and not in_a_call:
         # Only during a call does it report the compute dtype.
-        return DtypeObject(Dtype.MAYBE_WIDE)
+        return DtypeObject(Dtype.NOT_HALF)
     return DtypeObject(_REPORTED.get(tensor.dtype, tensor.dtype), tensor, False, tensor.halves)
 
 
@@ -117,15 +117,15 @@ def _matches(
         # Code that asks whether it is half precision deals with the path on which it is.
         is_handled = asks_if_equal and other.literal and other.kind is Dtype.HALF
         return (other.halves, BOTH - other.halves) if is_handled else (BOTH, BOTH)
-    unsure = subject.kind in (Dtype.UNKNOWN, Dtype.MAYBE_WIDE)
+    unsure = subject.kind in (Dtype.UNKNOWN, Dtype.NOT_HALF)
     if not other.literal:
-        if unsure or other.kind in (Dtype.UNKNOWN, Dtype.MAYBE_WIDE):
+        if unsure or other.kind in (Dtype.UNKNOWN, Dtype.NOT_HALF):
             return BOTH, BOTH
         return (BOTH, NEITHER) if subject.kind == other.kind else (NEITHER, BOTH)
     if other.kind not in (Dtype.HALF, Dtype.WIDE):
         return (
             (NEITHER, BOTH)
-            if subject.kind in (Dtype.HALF, Dtype.WIDE) and other.kind is Dtype.MAYBE_WIDE
+            if subject.kind in (Dtype.HALF, Dtype.WIDE) and other.kind is Dtype.NOT_HALF
             else (BOTH, BOTH)
         )
     if subject.kind is Dtype.HALF or unsure:

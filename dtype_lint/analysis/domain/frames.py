@@ -34,7 +34,8 @@ class Frame:
         self.in_cycles = in_cycles  # The values whose links must be broken to free them.
         self.framework = module.framework
         self.scope: Scope = {}  # It is copied on write, so that each statement keeps its own.
-        self.older: Scope = {}  # The names that a crowded scope has let go of.
+        # Copying a very large scope is slow, so its oldest names move here, and are shared.
+        self.older: Scope = {}
         self.parameters: list[Value] = []
         self.returns: list[Operand] = []
         self.outer: Frame | None = None  # The frame that a closure was defined in.

@@ -41,7 +41,7 @@ _TENSOR_ORDER = (
     (Dtype.BOOL, False),
     (Dtype.INT, False),
     (Dtype.NUMPY, False),
-    (Dtype.MAYBE_WIDE, False),
+    (Dtype.NOT_HALF, False),
     (Dtype.WIDE, True),  # Such as the zero that a sum starts from.
     (Dtype.HALF, False),
     (Dtype.WIDE, False),
@@ -51,12 +51,12 @@ _WEAK_RANK = _TENSOR_ORDER.index((Dtype.WIDE, True))
 # A joined dtype is the first that is above both. Whoever chooses between float32 and another
 # dtype at run time has thought about it, so the result is no float32 that a finding points to.
 _DTYPES_ABOVE = {
-    Dtype.UNKNOWN: (Dtype.UNKNOWN, Dtype.BOOL, Dtype.INT, Dtype.HALF, Dtype.MAYBE_WIDE),
-    Dtype.BOOL: (Dtype.BOOL, Dtype.INT, Dtype.HALF, Dtype.MAYBE_WIDE),
-    Dtype.INT: (Dtype.INT, Dtype.HALF, Dtype.MAYBE_WIDE),
-    Dtype.HALF: (Dtype.HALF, Dtype.MAYBE_WIDE),
-    Dtype.WIDE: (Dtype.WIDE, Dtype.MAYBE_WIDE),
-    Dtype.MAYBE_WIDE: (Dtype.MAYBE_WIDE,),
+    Dtype.UNKNOWN: (Dtype.UNKNOWN, Dtype.BOOL, Dtype.INT, Dtype.HALF, Dtype.NOT_HALF),
+    Dtype.BOOL: (Dtype.BOOL, Dtype.INT, Dtype.HALF, Dtype.NOT_HALF),
+    Dtype.INT: (Dtype.INT, Dtype.HALF, Dtype.NOT_HALF),
+    Dtype.HALF: (Dtype.HALF, Dtype.NOT_HALF),
+    Dtype.WIDE: (Dtype.WIDE, Dtype.NOT_HALF),
+    Dtype.NOT_HALF: (Dtype.NOT_HALF,),
 }
 # A join has these if any path does. It has the others if all the paths that describe it do.
 _ON_ANY_PATH = frozenset({
@@ -256,7 +256,7 @@ def _words(*values: Value) -> list[Value]:
 
 
 def _join_dtypes(a: DtypeObject, b: DtypeObject) -> DtypeObject:
-    above = [_DTYPES_ABOVE.get(each.kind, (Dtype.MAYBE_WIDE,)) for each in (a, b)]
+    above = [_DTYPES_ABOVE.get(each.kind, (Dtype.NOT_HALF,)) for each in (a, b)]
     kind = next(each for each in above[0] if each in above[1])
     same = [each for each in (a, b) if each.kind is kind]
     if kind is Dtype.WIDE:

@@ -32,7 +32,7 @@ class Dtype(Enum):
     BOOL = "bool"
     INT = "int"
     NUMPY = "numpy"  # A NumPy float, which only JAX treats as wide.
-    MAYBE_WIDE = "maybe-wide"  # Unknown, but not to be taken for half precision.
+    NOT_HALF = "not-half"  # Unknown but for that: it may be float32, float64 or complex.
     HALF = "half"
     WIDE = "float32"  # Or float64.
     OBJECT = "object"  # Neither a tensor nor a number.

@@ -216,7 +216,7 @@ def _weight(owner: Model, framework: Framework, node: ast.expr, frame: ActiveFra
     if framework == TORCH:
         value = parts.weight(owner, node, frame)
     else:
-        dtype = Dtype.HALF if framework in (TF, KERAS) else Dtype.MAYBE_WIDE
+        dtype = Dtype.HALF if framework in (TF, KERAS) else Dtype.NOT_HALF
         value = Value(Op.WEIGHT, dtype, node, frame.site)
     value.evidence, value.framework = Evidence.ESTABLISHED, framework
     value.mark(Trait.WEIGHT)

@@ -292,8 +292,8 @@ def unknown(arguments: Arguments, node: ast.expr, frame: ActiveFrame, layer: boo
     result.inherit(first, Trait.SYMBOLIC)
     if layer and first.dtype is Dtype.HALF:
         result.dtype, result.evidence, result.halves = Dtype.HALF, first.evidence, first.halves
-    elif any(value.dtype in (Dtype.WIDE, Dtype.MAYBE_WIDE) for value in inputs):
-        result.dtype = Dtype.MAYBE_WIDE
+    elif any(value.dtype in (Dtype.WIDE, Dtype.NOT_HALF) for value in inputs):
+        result.dtype = Dtype.NOT_HALF
     for value in inputs:
         value.used_by(result)
     return result

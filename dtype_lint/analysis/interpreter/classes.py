@@ -256,11 +256,11 @@ def _autocast(
     foreign, dtype = (
         ((Dtype.HALF,), dtypes.FLOAT32 if by_mistake else dtypes.INTENDED_FLOAT32)
         if instance.pinned
-        else ((Dtype.WIDE, Dtype.NUMPY, Dtype.MAYBE_WIDE), dtypes.MODEL_DTYPE)
+        else ((Dtype.WIDE, Dtype.NUMPY, Dtype.NOT_HALF), dtypes.MODEL_DTYPE)
     )
 
     def cast_one(value: Value, node: ast.expr) -> Value:
-        if value.dtype not in foreign or (value.dtype is Dtype.MAYBE_WIDE and is_integral):
+        if value.dtype not in foreign or (value.dtype is Dtype.NOT_HALF and is_integral):
             return value
         result = tensors.cast(value, node, frame, dtype)
         result.dtype_node = by_mistake

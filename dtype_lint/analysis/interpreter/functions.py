@@ -360,7 +360,7 @@ def _argument(
         if is_storage or not (starred and isinstance(passed, DtypeObject)):
             return passed
         if passed.kind is not Dtype.WIDE or (frame.constructing and frame.framework != JAX):
-            usual = DtypeObject(Dtype.MAYBE_WIDE if passed.kind is Dtype.WIDE else passed.kind)
+            usual = DtypeObject(Dtype.NOT_HALF if passed.kind is Dtype.WIDE else passed.kind)
             usual.named = passed.named
             return usual
         passed = NONE  # a float32 default is how a dtype is left to the caller
@@ -398,7 +398,7 @@ def _assumed(frame: ActiveFrame, parameter: ast.arg) -> Value:
     if value.dtype is Dtype.HALF and frame.instance is not None and frame.instance.pinned:
         value.dtype = Dtype.WIDE
     elif value.dtype is Dtype.HALF and parts.runs_in_float32(frame):
-        value.dtype = Dtype.MAYBE_WIDE
+        value.dtype = Dtype.NOT_HALF
     return value
 
 

@@ -61,7 +61,7 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -
         missing = missing and calls.note_missing_dtype(
             node, frame, api.op in (Op.DENSE, Op.ATTENTION)
         )
-        given = None if missing else DtypeObject(Dtype.MAYBE_WIDE)
+        given = None if missing else DtypeObject(Dtype.NOT_HALF)
         if not missing and asked is None and not arguments.starred and _casts_parameters(frame):
             api, given = _with_cast_parameters(api), None
     elif api.framework == TORCH:
@@ -72,11 +72,9 @@ def create(api: Api, arguments: Arguments, node: ast.expr, frame: ActiveFrame) -
             weights = parts.lasting(given, frame) if given.literal else None
             given = dtypes.INTENDED_FLOAT32 if given.kind is Dtype.WIDE else None
         elif api.returns is Returns.HALF and not frame.is_in_layer():
-            given = DtypeObject(
-                Dtype.MAYBE_WIDE
-            )  # no model owns it, so nothing says that it is cast
+            given = DtypeObject(Dtype.NOT_HALF)  # no model owns it, so nothing says that it is cast
     elif given is not None and given.kind not in (Dtype.HALF, Dtype.WIDE):
-        given = DtypeObject(Dtype.MAYBE_WIDE) if api.framework == JAX else None
+        given = DtypeObject(Dtype.NOT_HALF) if api.framework == JAX else None
     layer = Layer(api, arguments, given)
     layer.node, layer.framework, layer.made_at = node, api.framework, frame.site
     layer.weights = weights
@@ -152,7 +150,7 @@ def call(layer: Layer, arguments: Arguments, node: ast.expr, frame: ActiveFrame)
         training.note(Act.FORWARD, node, frame, value, arguments)
     in_pinned_layer = frame.instance is not None and frame.instance.pinned
     if layer.api.framework == KERAS and layer.given is None and in_pinned_layer:
-        value.dtype = Dtype.MAYBE_WIDE
+        value.dtype = Dtype.NOT_HALF
     return value
 
 
@@ -200,7 +198,7 @@ def torch_weight(value: Value, source: ast.expr, node: ast.expr, frame: ActiveFr
     if frame.state.finds_setups and frame.instance and value.asked and value.asked.named:
         given = Arguments([], [], {"dtype": (value.asked, value.dtype_node or node)})
         training.note(Act.BUILD_MODEL, node, frame, frame.instance, given)
-    dtype = parts.default_weights(frame) if floating else DtypeObject(Dtype.MAYBE_WIDE)
+    dtype = parts.default_weights(frame) if floating else DtypeObject(Dtype.NOT_HALF)
     result = tensors.apply(_TORCH_WEIGHT, (value,), (source,), UNARY, node, frame, dtype)
     result.mark(Trait.WEIGHT)
     return result
@@ -289,7 +287,7 @@ def _keras_weight(
 def flax_weight(arguments: Arguments, node: ast.expr, frame: ActiveFrame, has_dtype: bool) -> Value:
     dtype = next(iter(_dtypes_in(arguments)), None)
     if dtype is None and not has_dtype:
-        dtype = DtypeObject(Dtype.MAYBE_WIDE)
+        dtype = DtypeObject(Dtype.NOT_HALF)
     result = tensors.apply(_FLAX_WEIGHT, (), (), (), node, frame, dtype)
     result.mark(Trait.WEIGHT)
     return result

@@ -368,7 +368,7 @@ def run(
             result.evidence = max(result.evidence, Evidence.ASSUMED)
         result.guess = heuristics.MODEL.reason(heuristics.spelt_name(getattr(node, "func", node)))
     elif state.under_autocast:
-        result.dtype = Dtype.MAYBE_WIDE  # Trainer and accelerate hand back float32.
+        result.dtype = Dtype.NOT_HALF  # Trainer and accelerate hand back float32.
     if result.dtype is Dtype.HALF:
         result.mark(Trait.LOOKS_FLOATING)
     return result

@@ -47,7 +47,7 @@ _TENSOR_TYPES = {
     "LongTensor": Dtype.INT,
     "IntTensor": Dtype.INT,
     "BoolTensor": Dtype.BOOL,
-    "numpy": Dtype.MAYBE_WIDE,
+    "numpy": Dtype.NOT_HALF,
 }
 _TENSOR_LIKE = re.compile("Tensor|[Aa]rray|Float|[Tt]uple|[Ll]ist|Any|Input")
 
@@ -75,7 +75,7 @@ def _is_given_data(value: Value, frame: Frame) -> bool:
         value.dtype, value.origins = Dtype.WIDE, (value,)
         frame.in_cycles.append(value)
     elif frame.caller is None and "gradient" in frame.module.outline(frame.node).calls:
-        value.dtype = Dtype.MAYBE_WIDE if frame.evidence < Evidence.EXPECTED else value.dtype
+        value.dtype = Dtype.NOT_HALF if frame.evidence < Evidence.EXPECTED else value.dtype
     return value.dtype is not Dtype.UNKNOWN and not value.has(Trait.GIVEN_MASK)
 
 

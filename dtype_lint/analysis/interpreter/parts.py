@@ -132,7 +132,7 @@ def check_input(layer: Layer, result: Value, frame: ActiveFrame) -> None:
             any(each.dtype is not Dtype.WIDE for each in result.inputs[:1])
             and api.op is not Op.EMBED
         ):
-            result.dtype = Dtype.MAYBE_WIDE
+            result.dtype = Dtype.NOT_HALF
         return
     records = frame.state.records
     for index, value in enumerate(result.inputs if api.mixing is Mixing.REFUSES else ()):

@@ -49,16 +49,16 @@ def mix(result: Value, api: Api, frame: ActiveFrame) -> None:
     if half >= 0:
         _mix_with_half(result, api, frame, half, wide, weak)
         if (
-            Dtype.MAYBE_WIDE in seen
+            Dtype.NOT_HALF in seen
             and result.dtype is Dtype.HALF
             and _mixing(result, api) is Mixing.PROMOTES
         ):
-            result.dtype = Dtype.MAYBE_WIDE
+            result.dtype = Dtype.NOT_HALF
     elif wide >= 0:
         result.dtype = Dtype.WIDE
         result.halves &= inputs[wide].halves
-    elif Dtype.MAYBE_WIDE in seen or Dtype.UNKNOWN in seen or Dtype.OBJECT in seen:
-        result.dtype = Dtype.MAYBE_WIDE if Dtype.MAYBE_WIDE in seen else Dtype.UNKNOWN
+    elif Dtype.NOT_HALF in seen or Dtype.UNKNOWN in seen or Dtype.OBJECT in seen:
+        result.dtype = Dtype.NOT_HALF if Dtype.NOT_HALF in seen else Dtype.UNKNOWN
         if api.op is Op.SUBTRACT and framework == TORCH and _inverts_a_token_mask(result):
             take_default(result)
             result.mark(Trait.ON_SOME_PATHS)
@@ -112,7 +112,7 @@ def _mix_with_half(
         if len(result.inputs) == 1:
             result.inherit(source, Trait.WEAK)
         if frame.constructing and source.has(Trait.WEIGHT) and result.framework != TORCH:
-            result.dtype = Dtype.MAYBE_WIDE  # Keras weights are cast only during a call
+            result.dtype = Dtype.NOT_HALF  # Keras weights are cast only during a call
         return
     mixing = _mixing(result, api)
     if wide < 0:

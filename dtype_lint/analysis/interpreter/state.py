@@ -72,10 +72,11 @@ class State:
         """Break the graph's cycles. Finding them would cost the collector twice the parse."""
         for value in self.in_cycles:
             value.users, value.origins = None, ()
+        receivers = {frame.instance for frame in self.frames if frame.instance is not None}
         for frame in self.frames:
             frame.release()
         held = (*self.instances.values(), *self.first_instances.values(), *self.classes.values())
-        for each in (*held, self):
+        for each in (*held, *receivers, self):
             vars(each).clear()
 
 

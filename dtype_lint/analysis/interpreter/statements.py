@@ -31,7 +31,7 @@ from dtype_lint.analysis.interpreter import (
     tensors,
 )
 from dtype_lint.analysis.interpreter.state import ActiveFrame
-from dtype_lint.analysis.steps import Step
+from dtype_lint.analysis.steps import StatementRun
 from dtype_lint.frameworks.api import Api, Mixing, Returns
 from dtype_lint.frameworks.arrays import NO_FRAMEWORK, TORCH
 from dtype_lint.frameworks.operators import SUBSCRIPT
@@ -50,7 +50,7 @@ def execute(body: Iterable[ast.stmt], frame: ActiveFrame) -> bool:
             site = frame.site = Site(frame, node)
             is_passed = handler(node, frame) is not False
             if frame.steps is not None:
-                frame.steps.append(Step(site, frame.scope, frame.returns[-1:]))
+                frame.steps.append(StatementRun(site, frame.scope, frame.returns[-1:]))
             if not is_passed:
                 return False
     return True
@@ -61,7 +61,7 @@ def _expression(node: ast.Expr, frame: ActiveFrame) -> None:
         value = expressions.evaluate(node.value, frame)
         if frame.steps is not None:
             frame.steps.append(
-                Step(frame.site, frame.scope, [Operand(value, node.value, frame.site)])
+                StatementRun(frame.site, frame.scope, [Operand(value, node.value, frame.site)])
             )
 
 

@@ -36,7 +36,7 @@ _POWERS: dict[float | None, Op] = {2: Op.SQUARE, 0.5: Op.SQRT, -0.5: Op.RSQRT}
 _SYMBOLIC = frozenset({Trait.SYMBOLIC})
 _KEPT_BY_A_RESHAPE = INHERITED | {Trait.NARROWED}
 _KEPT_BY_A_MOVE = _KEPT_BY_A_RESHAPE | {Trait.WEAK}
-_FIXED = {Returns.INTEGER: Dtype.INT, Returns.BOOLEAN: Dtype.BOOL, Returns.OTHER: Dtype.MAYBE_WIDE}
+_FIXED = {Returns.INTEGER: Dtype.INT, Returns.BOOLEAN: Dtype.BOOL, Returns.OTHER: Dtype.NOT_HALF}
 
 
 def apply(
@@ -113,7 +113,7 @@ def _follow_default(result: Value, api: Api) -> None:
     """torch's default dtype is half precision, though perhaps not yet when the model is built."""
     is_given = api.returns is Returns.FLOAT32 or any(v.dtype is Dtype.NUMPY for v in result.inputs)
     if result.framework == TORCH and not is_given:
-        result.dtype = Dtype.MAYBE_WIDE if result.site.frame.constructing else Dtype.HALF
+        result.dtype = Dtype.NOT_HALF if result.site.frame.constructing else Dtype.HALF
         result.origins, result.evidence = (), Evidence.ESTABLISHED
 
 
@@ -131,7 +131,7 @@ def _follow_complex(result: Value, asked: DtypeObject | None) -> None:
         and result.dtype is Dtype.HALF
         and result.evidence < Evidence.ESTABLISHED
     ):
-        result.dtype = Dtype.MAYBE_WIDE  # Its operand is complex, whatever was assumed.
+        result.dtype = Dtype.NOT_HALF  # Its operand is complex, whatever was assumed.
 
 
 def _leave_numpy(result: Value, asked: DtypeObject | None) -> None:
@@ -139,7 +139,7 @@ def _leave_numpy(result: Value, asked: DtypeObject | None) -> None:
     if asked is not None and asked.of is not None and asked.of.framework == JAX:
         result.framework = JAX
     else:
-        result.dtype = Dtype.MAYBE_WIDE
+        result.dtype = Dtype.NOT_HALF
 
 
 def moved(
@@ -162,7 +162,7 @@ def moved(
         and framework != TORCH
         and dtype is Dtype.HALF
     ):
-        result.dtype = Dtype.MAYBE_WIDE  # Keras weights are cast only during a call
+        result.dtype = Dtype.NOT_HALF  # Keras weights are cast only during a call
     source.used_by(result)
     return result
 
@@ -221,7 +221,7 @@ def _set_dtype(result: Value, api: Api, frame: ActiveFrame, dtype: DtypeObject |
 
 def take_dtype(result: Value, dtype: DtypeObject) -> None:
     """Give a result the dtype that the code asked for."""
-    result.dtype = Dtype.MAYBE_WIDE if dtype is dtypes.FLOAT64 else dtype.kind
+    result.dtype = Dtype.NOT_HALF if dtype is dtypes.FLOAT64 else dtype.kind
     result.unmark(Trait.ON_SOME_PATHS)
     if dtype.kind is Dtype.HALF:
         result.evidence = dtype.evidence
@@ -322,8 +322,8 @@ def _promote_with_weights(result: Value, frame: ActiveFrame) -> None:
             result.mark(Trait.UPCAST)
             promotion.record(frame.state.records.promotions, result, index, None)
             return
-        if value.dtype is Dtype.MAYBE_WIDE:
-            result.dtype = Dtype.MAYBE_WIDE
+        if value.dtype is Dtype.NOT_HALF:
+            result.dtype = Dtype.NOT_HALF
 
 
 def cast(

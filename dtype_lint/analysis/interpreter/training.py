@@ -79,7 +79,7 @@ def method(
     note(act, node, frame, receiver, arguments)
     result = calls.unknown(arguments, node, frame)
     if act in (Act.SCALE, Act.SCALE_FOR_OPTIMIZER):
-        result = Value(Op.CALL, Dtype.MAYBE_WIDE, node, frame.site, frozenset({Trait.SCALED}))
+        result = Value(Op.CALL, Dtype.NOT_HALF, node, frame.site, frozenset({Trait.SCALED}))
     return result
 
 

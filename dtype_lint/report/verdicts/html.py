@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from dtype_lint.model.halves import LARGEST
 from dtype_lint.model.phrases import magnitude, percent, shown
-from dtype_lint.model.verdicts import LARGEST, LayerPeak, Origin, Result, Verification
+from dtype_lint.model.verdicts import LayerPeak, Origin, Result, Verification
 from dtype_lint.report.verdicts import wording
 from dtype_lint.report.verdicts.plots import Limit, Series, scatter
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from html import escape
 
+from dtype_lint.model.halves import LARGEST
 from dtype_lint.model.phrases import magnitude, percent
-from dtype_lint.model.verdicts import LARGEST, Origin
+from dtype_lint.model.verdicts import Origin
 from dtype_lint.model.watching import WatchResult
 from dtype_lint.report.verdicts import wording
 from dtype_lint.report.watching import advice, headline, summary

@@ -113,7 +113,7 @@ def _is_in_kept_layer(site: Site) -> bool:
 def _is_a_mode_of_imported_code(origin: Value, wide: Value) -> bool:
     """Tell whether imported code widens a float on purpose, and on some paths only."""
     widens = origin.op is Op.CAST and any(
-        v.dtype in (Dtype.HALF, Dtype.WIDE, Dtype.MAYBE_WIDE) for v in origin.inputs
+        v.dtype in (Dtype.HALF, Dtype.WIDE, Dtype.NOT_HALF) for v in origin.inputs
     )
     return widens and wide.has(Trait.ON_SOME_PATHS) and not origin.site.is_local
 

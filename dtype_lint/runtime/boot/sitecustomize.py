@@ -1,4 +1,4 @@
-"""Start `watch` or `verify` in every Python process of the command, then run the user's own hook."""
+"""Start `watch` or `verify` in each Python process of a command, then run the user's own hook."""
 
 import importlib.machinery
 import importlib.util

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import function_def_to_graph, tensor_util
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.arrays import HALVES
 from dtype_lint.runtime.places import is_framework_path
 from dtype_lint.runtime.twins.causes import Site
 

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src import array, core, pjit, source_info_util
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.importing import real_path
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.places import is_framework_path

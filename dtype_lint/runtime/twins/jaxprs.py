@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jax._src import core, source_info_util
 
-from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.model.halves import HALVES
+from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.twins.kinds import CLAMPS
 from dtype_lint.runtime.twins.lanes import constant_in
 

@@ -40,7 +40,7 @@ _NAMES = {
         unsortedsegmentsum segmentsum embeddingdensebackward embeddingbag""",
     Kind.MULTIPLIES: """mm addmm bmm baddbmm mv addmv matmul batchmatmulv2 batchmatmulv3 einsum
         dotgeneral convolution conv2d conv3d convgeneraldilated""",
-    Kind.SIZES: "abs absolute square pow integerpow linalgvectornorm norm max min amax amin std var",
+    Kind.SIZES: "abs absolute square pow integerpow linalgvectornorm norm max min amax amin",
     Kind.DIFFERS: "mseloss dist smoothl1loss squareddifference",
     Kind.RANKS: "argmax argmin topk topkv2 sort",
     Kind.COMPARES: "eq ne lt le gt ge equal notequal less lessequal greater greaterequal",

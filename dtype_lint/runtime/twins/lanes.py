@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from dtype_lint.model.halves import FLOAT32_MAX
-from dtype_lint.model.verdicts import LARGEST
+from dtype_lint.model.halves import FLOAT32_MAX, LARGEST
 
 WIDE = "float32"
 _LIMITS = LARGEST | {WIDE: FLOAT32_MAX}

@@ -16,7 +16,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework import constant_op, op_callbacks, op_def_registry, ops
 
-from dtype_lint.runtime.arrays import HALVES, dtype_name, is_float
+from dtype_lint.model.halves import HALVES
+from dtype_lint.runtime.arrays import dtype_name, is_float
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.twins import graphs
 from dtype_lint.runtime.twins.causes import How, Site

@@ -14,7 +14,7 @@ from enum import IntEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
-from dtype_lint.model.verdicts import LARGEST
+from dtype_lint.model.halves import LARGEST
 from dtype_lint.runtime.twins.causes import Cause, How, Site
 from dtype_lint.runtime.twins.kinds import Kind
 from dtype_lint.runtime.twins.measures import Batch, Measure

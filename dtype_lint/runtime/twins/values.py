@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtype_lint.runtime.arrays import HALVES, Array, dtype_name, to_numpy
+from dtype_lint.model.halves import HALVES
+from dtype_lint.runtime.arrays import Array, dtype_name, to_numpy
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.twins.causes import How, Site
 from dtype_lint.runtime.twins.kinds import Kind
@@ -43,7 +44,7 @@ class ValueTwins(Twins):
 
     @abstractmethod
     def _on_device(self, tensor: Any, step: int) -> list[Any] | None:
-        """Return every `step`th value and the extremes, or None if the host can read them as cheaply."""
+        """Return every `step`th value and the extremes, or None if they are on the host."""
 
     def find(self, value: object) -> Held | None:
         return self._held.get(id(value))
@@ -143,7 +144,7 @@ class ValueTwins(Twins):
             return np.where(is_clear_cut(left, right), np.asarray(own), np.asarray(real))
 
     def rank(self, scores: Any, axis: int, count: int, signs: Sequence[int], site: Site) -> None:
-        """Have a choice judged. It takes the highest along `axis`, of the scores times each sign."""
+        """Have a choice judged, of the highest along `axis` of the scores times each sign."""
         trail, listener = self.trail_of(scores), self.ledger.listener
 
         def judge() -> None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.phrases import magnitude, percent
 from dtype_lint.model.verdicts import Origin, Result, SourceLine, Verdict
-from dtype_lint.runtime.arrays import HALVES, Array
+from dtype_lint.runtime.arrays import Array
 from dtype_lint.runtime.failures import describe, origin_of
 from dtype_lint.runtime.twins import clashes
 from dtype_lint.runtime.twins.causes import Cause, How, Site
@@ -119,7 +120,7 @@ class Judge(Listener):
         return distance(values, wanted, self._tolerance)
 
     def _not_finite(self, values: Array, wanted: Array, trail: Trail | None, site: Site) -> bool:
-        """Report a NaN even if the twin has it, since a constant may be rounded before we see it."""
+        """Report a NaN even if the twin has it: a constant may be rounded before we see it."""
         is_mask = wanted <= (MASKED if trail and trail.measure.has_mask else SURELY_MASKED)
         is_bad = ~np.isfinite(values) & (values != wanted) & ~((values < 0) & is_mask)
         broke = trail and trail.broke

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dtype_lint.model.halves import half_share
+from dtype_lint.model.halves import LARGEST, half_share
 from dtype_lint.model.phrases import percent, plural
-from dtype_lint.model.verdicts import LARGEST, Result
+from dtype_lint.model.verdicts import Result
 from dtype_lint.verifier.commands.records import Record, Settings
 
 _SEVERITY = {"raises": 0, "non-finite": 1, "inaccurate": 2}

@@ -24,7 +24,7 @@ class Output(NamedTuple):
 def change(
     after: Sequence[Output], before: Sequence[Output], tolerance: float
 ) -> Float32Change | None:
-    """Return None if nothing can be compared. An edit may add or drop outputs between the others."""
+    """Return None if nothing can be compared. An edit may add or drop some outputs."""
     errors, rest = [], iter(after)
     for shape, values in before:
         if new := next((each for each in rest if each.shape == shape), None):

@@ -86,7 +86,7 @@ class Inquiry(Trace):
         return _blame_trail(last, is_broken) or Blame(None, warning=_NO_CAUSE)
 
     def blame_carry(self, raised_at: Origin) -> Blame:
-        """A JAX loop refuses a carry that comes back wider. Op by op, it shows where that happens."""
+        """A JAX loop refuses a carry that comes back wider. Op by op, it shows where."""
         under = SourceLine(raised_at.path, raised_at.line)
         inside = (each for each in reversed(self.ledger.widenings) if under in each.site.frames[1:])
         return next(map(_blame, inside), Blame(raised_at))

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtype_lint.runtime.arrays import HALVES, Array, dtype_name, is_float, is_tensor, to_numpy
+from dtype_lint.model.halves import HALVES
+from dtype_lint.runtime.arrays import Array, dtype_name, is_float, is_tensor, to_numpy
 from dtype_lint.runtime.jobs import FRAMEWORKS
 
 Arrays = dict[str, Array]

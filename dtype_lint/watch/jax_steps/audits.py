@@ -9,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.phrases import percent
 from dtype_lint.model.watching import Fault
-from dtype_lint.runtime.arrays import HALVES, Array, dtype_name
+from dtype_lint.runtime.arrays import Array, dtype_name
 from dtype_lint.watch import stalls
 from dtype_lint.watch.jax_steps.programs import Program
 from dtype_lint.watch.jax_steps.replay import Arguments, JaxReplay, Roles, on_host

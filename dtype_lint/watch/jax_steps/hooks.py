@@ -11,7 +11,8 @@ import jax
 from jax._src.core import trace_state_clean
 from jax._src.lax import lax
 
-from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.model.halves import HALVES
+from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.failures import NAMES_HALF, is_out_of_memory
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.watch import diagnosis

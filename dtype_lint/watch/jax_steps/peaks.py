@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax._src.api import jit
 from jax.extend.core import ClosedJaxpr
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.phrases import shown
-from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.twins.jaxprs import CannotEvaluate, evaluate
 from dtype_lint.watch.jax_steps.programs import Program, lines_of
 from dtype_lint.watch.jax_steps.replay import Arguments, on_host

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dtype_lint.model.halves import half_share
+from dtype_lint.model.halves import HALVES, half_share
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.runtime.arrays import dtype_name
 from dtype_lint.runtime.twins.jaxprs import equations_of, inner_equations, matmul_work
 from dtype_lint.watch.sites import is_library_path
 

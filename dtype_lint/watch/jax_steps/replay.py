@@ -9,8 +9,9 @@ import numpy as np
 from jax._src.api import jit
 from jax._src.lax import lax
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.arrays import HALVES, dtype_name, is_float
+from dtype_lint.runtime.arrays import dtype_name, is_float
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.twins.jaxprs import evaluate
 from dtype_lint.runtime.twins.tracing import Trace

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src.api import jit
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.watching import Fault
-from dtype_lint.runtime.arrays import HALVES, dtype_name, is_float
+from dtype_lint.runtime.arrays import dtype_name, is_float
 from dtype_lint.watch import diagnosis, stalls
 from dtype_lint.watch.blame import computes_non_finite
 from dtype_lint.watch.diagnosis import Symptom

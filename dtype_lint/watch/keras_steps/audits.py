@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.phrases import magnitude, percent
 from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.model.watching import Fault
-from dtype_lint.runtime.arrays import HALVES, Array, dtype_name
+from dtype_lint.runtime.arrays import Array, dtype_name
 from dtype_lint.watch import stalls
 from dtype_lint.watch.keras_steps.feeding import own_variable
 from dtype_lint.watch.keras_steps.replay import KerasReplay, variable_of

@@ -13,7 +13,7 @@ from tensorflow.python.data.ops import iterator_ops, optional_ops
 from tensorflow.python.eager import backprop, def_function, record
 from tensorflow.python.ops import gen_math_ops
 
-from dtype_lint.runtime.arrays import HALVES
+from dtype_lint.model.halves import HALVES
 from dtype_lint.runtime.failures import NAMES_HALF
 from dtype_lint.watch import diagnosis
 from dtype_lint.watch.keras_steps.feeding import Feed, Hold

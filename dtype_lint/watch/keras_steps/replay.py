@@ -18,8 +18,9 @@ from tensorflow.python.ops import gen_math_ops, gen_random_ops, gen_stateless_ra
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.util import tf_stack
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.arrays import HALVES, dtype_name, float_leaves
+from dtype_lint.runtime.arrays import dtype_name, float_leaves
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.places import is_framework_path
 from dtype_lint.runtime.twins.causes import Site

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from dtype_lint.model.halves import half_share
+from dtype_lint.model.halves import HALVES, half_share
 from dtype_lint.model.verdicts import SourceLine
-from dtype_lint.runtime.arrays import HALVES
 from dtype_lint.watch import stalls
 from dtype_lint.watch.diagnosis import Symptom
 from dtype_lint.watch.keras_steps.audits import MIXED, Audits

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dtype_lint.runtime.arrays import HALVES, dtype_name
+from dtype_lint.model.halves import HALVES
+from dtype_lint.runtime.arrays import dtype_name
 
 
 class Survey(NamedTuple):

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dtype_lint.model.verdicts import LARGEST, SourceLine
+from dtype_lint.model.halves import LARGEST
+from dtype_lint.model.verdicts import SourceLine
 from dtype_lint.model.watching import Fault
 from dtype_lint.runtime.arrays import Array
 from dtype_lint.runtime.twins.causes import How

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dtype_lint.model.verdicts import LARGEST
+from dtype_lint.model.halves import LARGEST
 from dtype_lint.runtime.twins.pytorch.plans import HALVES
 from dtype_lint.watch.pytorch.nests import tensors_in
 from dtype_lint.watch.session import Session

@@ -101,7 +101,7 @@ class Call:
         size = operands[0].numel() if operands else 0
         if size <= _ALWAYS_KEPT or (size <= _KEPT_IF_ROOM and self.twins.store.size < _ROOM):
             return False
-        # A twin of every weight would treble the memory, so large ones are widened as they are used.
+        # A twin of every weight would treble the memory, so large ones are widened when used.
         is_loaded = self.records[-1] is None
         return is_loaded or any(isinstance(each, torch.nn.Parameter) for each in operands)
 

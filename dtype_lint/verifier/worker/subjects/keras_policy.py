@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.runtime.importing import when_imported
 
 PACKAGES = ("tf_keras", "keras")
@@ -35,7 +36,7 @@ def _redirect_setters(package: str, dtype: str) -> None:
 
 def _set(setter: Callable[[Any], None], dtype: str, policy: Any) -> None:
     name = getattr(policy, "name", policy)
-    if name in ("float16", "bfloat16"):
+    if name in HALVES:
         policy = dtype
     elif name in ("mixed_float16", "mixed_bfloat16"):
         policy = dtype if dtype == "float32" else f"mixed_{dtype}"

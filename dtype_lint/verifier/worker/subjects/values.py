@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from dtype_lint.model.halves import LARGEST
 from dtype_lint.model.phrases import magnitude
-from dtype_lint.model.verdicts import LARGEST
 from dtype_lint.runtime.arrays import Array, peak
 from dtype_lint.runtime.failures import CannotRun, describe
 
