@@ -180,3 +180,12 @@ def test_a_helper_that_is_named_alone_shows_its_callers_clash_and_is_never_stale
     app.write("net.py", CALLER)
     app.write("tables.py", HELPER.format(", dtype=like.dtype"))
     assert found() == []
+
+
+def test_a_file_that_is_clean_in_any_setup_needs_no_other_file(project):
+    project.write("pyproject.toml", "")
+    project.write("broken.yaml", "precision: [bf16-mixed\n")
+    project.write("plain.py", "import torch\n\n\ndef f(x):\n    return torch.relu(x)\n")
+    project.write("model.py")
+    assert "broken.yaml" not in project.run("--no-cache", "plain.py").stderr
+    assert "broken.yaml" in project.run("--no-cache", "model.py").stderr

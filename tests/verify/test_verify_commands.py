@@ -176,3 +176,11 @@ def test_the_shortcuts_of_a_twin_agree_with_the_operation_itself(project):
 def test_a_wrong_use_is_refused(project, arguments, message):
     project.write("model.py")
     assert message in project.usage_error("verify", *arguments)
+
+
+def test_torch_works_as_ever_in_its_rarer_corners(project):
+    project.write("test_it.py", (SUITES / "corners_of_torch.py").read_text())
+    plain = project.execute(*PYTEST, "-Wignore")
+    done, [result] = verified(project, *PYTEST, "-Wignore")
+    assert (plain.returncode, result["verdict"]) == (0, "pass"), plain.stdout + done.stdout
+    assert done.stdout.splitlines()[:-1] == plain.stdout.splitlines()[:-1]

@@ -33,8 +33,8 @@ class Graph:
         self._bodies = {op.name: dict(self._bodies_of(op)) for op in graph.get_operations()}
         inner = [each for bodies in self._bodies.values() for each in bodies.values()]
         operations = graph.get_operations()
-        halves = (each.dtype.name in HALVES for op in operations for each in op.outputs)
-        self.has_half: bool = any(halves) or any(each.has_half for each in inner)
+        dtypes = {each.dtype.name for op in operations for each in op.outputs}
+        self.halves: set[str] = dtypes.intersection(HALVES).union(*(e.halves for e in inner))
         self.is_pure: bool = all(map(self._is_pure, operations)) and all(e.is_pure for e in inner)
 
     def _bodies_of(self, op: Any) -> Iterator[tuple[str, "Graph"]]:

@@ -32,6 +32,7 @@ _WRAPPERS = ("jit", "pjit", "shard_map", "pvary")
 _DECISIONS = ("is_finite", "while", "cond")
 _SMALL, _QUICK_TO_COMPILE = 1 << 16, {"xla_backend_optimization_level": 0}
 _WORTH_EXPLAINING = 0.02
+_MORE_FOR_A_LOSS = 5  # A loss that is not finite is worth so many times as long again.
 _SECONDS_FOR_A_FUNCTION, _SECONDS_FOR_A_CALL = 5.0, 120.0
 
 
@@ -118,6 +119,10 @@ class JaxTwins(ValueTwins):
             self.give_up(function.name, error)
         return result
 
+    def call_unseen(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.ledger.untwinned["lower().compile()"] += 1
+        return original(*args, **kwargs)
+
     def create(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """Values from NumPy or Python are rounded on the host, where no primitive sees them."""
         result = original(*args, **kwargs)
@@ -158,6 +163,7 @@ class JaxTwins(ValueTwins):
         )
         if not self._deadline:
             ledger.work.update(function.work)
+            ledger.results.update(function.halves if function.only is None else ())
             if not is_backward and (function.differentiates or "jvp(" in names):
                 self._start_afresh(operands)
         self.note_births(operation, outputs)
@@ -269,11 +275,14 @@ class JaxTwins(ValueTwins):
     def _look_inside(
         self, function: _Function, operation: Operation, results: Any, twins: list[Any]
     ) -> None:
-        again = (
-            self._op_by_op(function, operation)
-            if function.seconds < _SECONDS_FOR_A_FUNCTION
-            else None
-        )
+        scalars = (trail for each in results if (trail := self.trail_of(each)) and trail.size == 1)
+        loses_loss = function.differentiates and any(each.broke for each in scalars)
+        has_time = function.seconds < _SECONDS_FOR_A_FUNCTION * (1 + _MORE_FOR_A_LOSS * loses_loss)
+        again = self._op_by_op(function, operation) if has_time else None
+        for trail in filter(None, map(self.trail_of, again if again and loses_loss else ())):
+            self.settle()
+            if trail.size == 1:
+                self.ledger.listener.learns_from(trail, operation.site)
         if again is not None:
             function.explained = list(map(self.trail_of, again))
         elif function.chooses:  # A near tie that fell the other way cannot be told from a fault.
@@ -341,6 +350,7 @@ def attach(ledger: Ledger, patches: Patches) -> None:
     patches.set(array.ArrayImpl, "_value", property(read))
     patches.wrap(jnp, "array", twins.create)
     patches.wrap(jnp, "asarray", twins.create)
+    patches.wrap(jax.stages.Compiled, "__call__", twins.call_unseen)
     twins.watch_numpy(patches)
     patches.on_undo(_forget_fast_paths)
     _forget_fast_paths()

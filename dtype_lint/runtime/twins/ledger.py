@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dtype_lint.model.halves import HALVES
 from dtype_lint.runtime.arrays import Array
 from dtype_lint.runtime.failures import describe, is_out_of_memory
 from dtype_lint.runtime.twins.causes import Cause, QuickSites, Site
@@ -30,6 +31,9 @@ class Listener:
 
     def updated(self, moved: Array, wanted: Array, cause: Cause | None, site: Site) -> None:
         """An optimizer has changed some weights by so much."""
+
+    def learns_from(self, loss: Trail, site: Site) -> None:
+        """Gradients are taken of a value, which the program may never read."""
 
     def would_raise(self, cause: Cause, error: Exception) -> None:
         """An operation refuses the forecast dtype."""
@@ -77,6 +81,11 @@ class Ledger:
         """An outer product, such as a table of angles, sums nothing: it is not matmul work."""
         if multiplications > results:
             self.work[dtype] += multiplications
+
+    @property
+    def has_unseen_half(self) -> bool:
+        """Tell whether even a float32 value with no twin may owe a NaN to half precision."""
+        return bool(self.untwinned) and any(each in self.results for each in HALVES)
 
     @property
     def is_looking(self) -> bool:

@@ -242,10 +242,11 @@ class TensorFlowTwins(ValueTwins):
         for each in operands if not graph.is_pure else ():
             if self.find(each) and each.dtype == tf.resource:
                 self.hold(each).lanes, self.hold(each).trail = (), None
-        if not (graph.has_half or any(map(self.lanes_of, operands))):
+        if not (graph.halves or any(map(self.lanes_of, operands))):
             return
         if not graph.is_pure:
             self.ledger.untwinned[COMPILED] += 1
+            self.ledger.results.update(graph.halves)
             with self.looking():
                 for real in filter(is_float, outputs):
                     if trail := self.record(operation, real, []):

@@ -138,15 +138,18 @@ class Judge(Listener):
 
     def _broken(self, text: str, trail: Trail | None, site: Site, in_twin: bool) -> None:
         ledger = self._ledger
-        if trail is None or trail.broke is None:
+        if (
+            trail is None
+            or trail.broke is None
+            or (in_twin and trail.broke.cause.how is How.IS_GIVEN_NAN)
+        ):
+            # With a twin for everything, a NaN that nothing made is the program's own data.
             if ledger.untwinned or not in_twin:
                 self._fault("non-finite", f"{text}, from code that has no twin", site)
             return
         made = trail.broke.cause
         if made.is_backward and ledger.scales_loss:
             return
-        if made.how is How.IS_GIVEN_NAN and in_twin and not ledger.untwinned:
-            return  # It is the program's own data.
         cause, words = trail.broke.explained()
         if in_twin and made.how in (How.MAKES_NAN, How.BRINGS_INFINITY):
             words += ". The float32 twin has it too, but it shares the constants of this run"
@@ -227,6 +230,12 @@ class Judge(Listener):
             self._inaccurate(text, error, trail, trail.site)
         elif not trail.is_learnt:
             self.worst = max(self.worst, error)
+
+    def learns_from(self, loss: Trail, site: Site) -> None:
+        made = loss.broke and loss.broke.cause
+        is_the_scaling = made and self._ledger.scales_loss and made.site == loss.site
+        if made and not (made.is_backward or is_the_scaling):
+            self._broken("the loss is not finite", loss, site, not loss.measure.is_unlike_twin)
 
     def would_raise(self, cause: Cause, error: Exception) -> None:
         self._fault("raises", describe(error), cause.site)

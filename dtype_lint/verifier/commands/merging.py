@@ -11,7 +11,8 @@ from dtype_lint.verifier.commands.records import Record, Settings
 
 _SEVERITY = {"raises": 0, "non-finite": 1, "inaccurate": 2}
 _MOST_TESTS, _MOST_NAMED = 20, 5
-_COMPILED = ("torch.compile", "tf.function")
+_CAN_BE_EAGER = ("torch.compile", "tf.function")
+_COMPILED = (*_CAN_BE_EAGER, "lower().compile()")
 _NO_FRAMEWORK = (
     "no process was seen to import torch, TensorFlow or JAX; it follows Python processes that keep "
     "PYTHONPATH, and are started without -I, -E or -S"
@@ -52,6 +53,9 @@ def merge(
     dtype = settings.forecast or next(iter(halves), "float32")
     failures = [f"the twins were given up: {each.failure}" for each in records if each.failure]
     results = sorted(faults.values(), key=precedence)
+    if any(each.verdict == "non-finite" and each.explanation for each in results):
+        # A NaN of unknown origin, as on another rank, is then taken for the same one.
+        results = [each for each in results if each.verdict != "non-finite" or each.explanation]
     if not results:
         worst, judged = max((e.worst for e in records), default=0), sum(e.judged for e in records)
         reason = f"what was read or chosen agrees with float32, in {plural(judged, 'check')}"
@@ -96,4 +100,6 @@ def _without_twins(untwinned: Counter[str], followed: int) -> str:
     named = [f"{name} ({count:,})" for name, count in untwinned.most_common(_MOST_NAMED)]
     text = f"{untwinned.total():,} of {untwinned.total() + followed:,} calls had no float32 twin, "
     text += f"so their results were taken as exact: {', '.join(named)}"
-    return text + ". --eager runs compiled code op by op" * any(n in untwinned for n in _COMPILED)
+    return text + ". --eager runs compiled code op by op" * any(
+        n in untwinned for n in _CAN_BE_EAGER
+    )

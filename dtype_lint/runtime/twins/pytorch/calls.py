@@ -179,7 +179,7 @@ class Call:
                 if not _is_dense(each):
                     self._note_unseen(outputs)
                     return
-            if outputs and (plan.kind is Kind.MULTIPLIES or plan.drops):
+            if outputs and (plan.kind is Kind.MULTIPLIES or plan.drops) and not self._is_hidden():
                 work = plan.work(self.args, outputs[0])
                 twins.ledger.count_work(NAMES[outputs[0].dtype], work, outputs[0].numel())
             if twins.ledger.only_counts:

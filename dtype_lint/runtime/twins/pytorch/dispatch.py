@@ -40,11 +40,11 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         twins, role = self._twins, plan.role
         if role is Role.PASSES or twins.ledger.failure or twins.local.is_looking:
             return op(*args, **kwargs)
+        if torch._C._len_torch_dispatch_stack() and _is_being_traced():
+            return op(*args, **kwargs)
         for each in types:
             if each.__torch_dispatch__ is not _PLAIN_DISPATCH:
                 return NotImplemented  # It goes first, and its plain operations come here.
-        if torch._C._len_torch_dispatch_stack() and _is_being_traced():
-            return op(*args, **kwargs)
         if role is Role.DECOMPOSES and _has_one_kernel(args):
             twins.start()
             try:
@@ -179,7 +179,8 @@ class TorchTwins(Twins):
         if held and held.choice:
             choice, held.choice = held.choice, None
             choice()
-        if tensor.dtype not in NARROW and not (held and (held.lanes or held.trail)):
+        is_unseen = self.ledger.has_unseen_half and tensor.is_floating_point()
+        if not (tensor.dtype in NARROW or is_unseen or (held and (held.lanes or held.trail))):
             return None
         values, wanted = to_numpy(self.judged(tensor)), to_numpy(self.of(tensor))
         return None if values is None or wanted is None else (values, wanted)

@@ -4,6 +4,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from dtype_lint.runtime.twins.pytorch.plans import HALVES, tensors_of
 
 _MOST_WEIGHTS, _VALUES_OF_A_WEIGHT = 24, 512
 _LEAST_LOSS_SCALE = 16
+_AUDITS = 16  # So many first steps are followed, and then one in so many.
 COMPILED = "torch.compile"
 
 
@@ -114,7 +116,7 @@ class _Training:
         self._twins = twins
         self._before: dict[int, list[tuple[Any, Any, Any]]] = {}
         self._has_learnt = False
-        self._stepped = weakref.WeakSet[Any]()
+        self._steps = weakref.WeakKeyDictionary[Any, int]()
 
     def attach(self, patches: Patches) -> None:
         patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
@@ -141,6 +143,9 @@ class _Training:
         if not twins.ledger.scales_loss:
             with twins.looking():
                 twins.ledger.scales_loss = any(map(_is_scaled, tensors_of(roots)))
+        for trail in filter(None, map(twins.trail_of, tensors_of(roots))):
+            if trail.size == 1:
+                twins.postpone(partial(twins.ledger.listener.learns_from, trail, twins.backward_at))
         try:
             return original(roots, *args, **kwargs)
         finally:
@@ -160,9 +165,22 @@ class _Training:
         trained = [
             w for w in _weights(optimizer) if w.requires_grad and type(w.data) is torch.Tensor
         ]
+        if self._may_skip(optimizer, trained):
+            for each in trained:
+                twins.store.drop(twins.store.find(each.grad))
+            return
         with twins.looking():
             chosen = trained[:: len(trained) // _MOST_WEIGHTS + 1]
             self._before[id(optimizer)] = [(each, *self._sample(each)) for each in chosen]
+
+    def _may_skip(self, optimizer: Any, weights: list[Any]) -> bool:
+        """Float32 weights take finite gradients exactly, so a few of their steps tell enough."""
+        steps, gradients = self._steps.get(optimizer, 0), [each.grad for each in weights]
+        if steps < _AUDITS or not steps % _AUDITS or any(each is None for each in gradients):
+            return False
+        trails = map(self._twins.ledger.trail_of, gradients)
+        is_wide = all(each.dtype is torch.float32 for each in weights)
+        return is_wide and not any(each and each.broke for each in trails)
 
     def _sample(self, weight: Any) -> Iterator[Any]:
         step = weight.numel() // _VALUES_OF_A_WEIGHT | 1
@@ -194,10 +212,10 @@ class _Training:
             if held := twins.store.find(tensor):
                 twins.store.drop(held)
                 held.written_at = site
-        for held in () if optimizer in self._stepped else twins.store.all():
+        for held in () if optimizer in self._steps else twins.store.all():
             if not held.source:
                 twins.store.drop(held)  # A copy of a weight must not keep what the weight has lost.
-        self._stepped.add(optimizer)
+        self._steps[optimizer] = self._steps.get(optimizer, 0) + 1
         self._has_learnt = False
 
     def _has_twin(self, weight: Any) -> bool:
