@@ -85,7 +85,9 @@ class Store:
         if key not in self.state["memos"]:
             looked_at = set[str]()
             value = learn(looked_at)
-            paths = {each.removeprefix(self._prefix) for each in looked_at if self._is_kept}
+            paths = {
+                each.removeprefix(self._prefix) for each in (looked_at if self._is_kept else ())
+            }
             read = {each for each in paths if each in self.state["files"]}
             self.state["memos"][key] = value, sorted(read), sorted({*map(_stem, paths - read)})
             self.has_changed = True
