@@ -19,6 +19,16 @@ def test_the_readme_shows_the_real_diff(project):
     assert shown in project.run("--diff").stdout
 
 
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / path if path else page
+            assert linked.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
+                assert anchor in [re.sub(r"[^\w -]", "", e).replace(" ", "-") for e in titles], page
+
+
 def test_the_example_settings_load_and_every_key_is_listed(project):
     [example] = blocks("docs/configuration.md", "toml")
     project.write("pyproject.toml", example)

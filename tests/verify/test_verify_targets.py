@@ -158,7 +158,7 @@ def test_a_keras_step_is_judged_by_its_updates(models):
     assert (right["verdict"], right["checks"][-1], right["warnings"]) == ("pass", "train_step", [])
     assert wrong["verdict"] == "inaccurate"
     assert "times too small" in wrong["reason"]
-    if not importlib.metadata.version("tf-keras").startswith("2.17."):  # See docs/verify.md.
+    if not importlib.metadata.version("tf-keras").startswith("2.17."):
         assert "optimizer.apply" in blamed_line(models, wrong)
 
 

@@ -1,4 +1,4 @@
-"""The JSON document that docs/verify.md describes."""
+"""The JSON document that docs/verify-reference.md describes."""
 
 import json
 import math
