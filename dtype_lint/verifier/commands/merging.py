@@ -60,7 +60,7 @@ def merge(
         worst, judged = max((e.worst for e in records), default=0), sum(e.judged for e in records)
         reason = f"what was read or chosen agrees with float32, in {plural(judged, 'check')}"
         reason += f", to within {percent(worst)}" * bool(worst)
-        results = [Result("", dtype, None, "pass", reason, worst)]
+        results = [Result("", dtype, None, "pass", reason, worst or None)]
         if doubt := _unseen(records, bool(halves), untwinned, cut_short) or next(
             iter(failures), ""
         ):
