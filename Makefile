@@ -60,10 +60,12 @@ tools:
 		|| micromamba create -q -y -p "$(abspath $(TOOLS))" -c conda-forge actionlint nvim \
 		|| echo "actionlint or nvim is not installed, and micromamba could not install them"
 
+# pip would compile on one core. A few files of the frameworks are for another Python, and fail.
 .venv/.installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet $(TORCH)
-	.venv/bin/python -m pip install --quiet -r requirements-dev.txt -e .
+	.venv/bin/python -m pip install --quiet --no-compile $(TORCH)
+	.venv/bin/python -m pip install --quiet --no-compile -r requirements-dev.txt -e .
+	.venv/bin/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@
 
 .venv-demo/.installed: pyproject.toml

@@ -1,5 +1,6 @@
 """Fixtures that every folder of tests may use."""
 
+import gc
 import json
 import signal
 import sys
@@ -13,6 +14,8 @@ from scratch import Project
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With the frameworks loaded, each full collection scans millions of objects.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture

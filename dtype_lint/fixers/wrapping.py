@@ -5,10 +5,10 @@ It would also respell the rest of a statement, so every other byte is taken from
 
 import ast
 import io
+import math
 import re
 import subprocess
 import tokenize
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from textwrap import indent
@@ -18,9 +18,9 @@ from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
 from dtype_lint.model.edits import PRAGMA, Splice
 from dtype_lint.source.python import SourceError, parse_text
+from dtype_lint.source.statements import statements_in
 
 _WIDEST, _DEEPEST = 320, 24  # That ruff accepts, for a line and for one indentation.
-_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _HEADERS = (ast.If, ast.While, ast.With, ast.For)
 _LAYOUT = ("(", ")", ",", "")
 _SEPARATOR = "__dtype_lint__\n"
@@ -77,24 +77,11 @@ def _statements(changed: Changed, width: int) -> Iterator[Splice]:
 
 
 def _statement_at(tree: ast.Module, line: int) -> ast.stmt | None:
-    """Return the innermost statement that holds a line, unless that begins a block as well."""
+    """Return the innermost statement on a line, unless it shares the line or is a `match`."""
     node: ast.AST = tree
-    while True:
-        inner = []
-        for block in (getattr(node, name, ()) for name in _BLOCKS):
-            first = bisect_left(block, line, key=_last_line)
-            inner += [each for each in block[first : first + 2] if _first_line(each) <= line]
-        if len(inner) != 1:
-            return node if isinstance(node, ast.stmt) and not inner else None
-        node = inner[0]
-
-
-def _first_line(node: ast.stmt | ast.ExceptHandler | ast.match_case) -> int:
-    return node.pattern.lineno if isinstance(node, ast.match_case) else node.lineno
-
-
-def _last_line(node: ast.stmt | ast.ExceptHandler | ast.match_case) -> int:
-    return (node.body[-1] if isinstance(node, ast.match_case) else node).end_lineno or 0
+    while len(inner := list(statements_in(node, (line, 0), (line, math.inf)))) == 1:
+        node = inner[0][0]
+    return None if inner or isinstance(node, ast.Match) or not isinstance(node, ast.stmt) else node
 
 
 def _margin(statement: str) -> str:

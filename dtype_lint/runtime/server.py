@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -35,7 +36,10 @@ def main(encoded_imports: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.argv[1:] = []
+    gc.disable()  # Collecting takes over a third of a framework's import, and frees next to nothing.
     _preload(pickle.loads(bytes.fromhex(encoded_imports)))
+    gc.freeze()
+    gc.enable()
 
     def reply(number: int) -> None:
         os.write(replies, b"\ndtype-lint %d\n" % number)

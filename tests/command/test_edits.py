@@ -102,7 +102,7 @@ def test_sarif_has_the_same_fixes(project, validate_sarif):
     ] == [list(each.values()) for each in project.values("edits")[0]]
 
 
-@pytest.mark.parametrize("name", ["concise", "full", "github"])
+@pytest.mark.parametrize("name", ["concise", "full", "gitlab"])
 def test_other_formats_spell_no_fix(project, name):
     project.write("model.py")
     done = project.run_after("sys.modules['libcst'] = None", "--output-format", name)

@@ -14,6 +14,9 @@ def test_the_wheel_holds_one_package(wheel):
     assert "dtype_lint/py.typed" in names
 
 
+OVERFLOW = "import torch\n\nx = torch.full((4,), 300.0).half()\nx = x * x\nprint(x)\n"
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_a_fresh_install_lints_and_fixes(project, tmp_path, request, published, origin):
     environment = tmp_path / "environment"
@@ -36,3 +39,8 @@ def test_a_fresh_install_lints_and_fixes(project, tmp_path, request, published, 
     project.write("probe.py", "import torch\n\n\ndef run(dtype):\n    return torch.ones(1)\n")
     unable = project.execute(command, "verify", "probe.py")
     assert unable.returncode == 2 and "is not installed" in unable.stdout
+
+    # As when it is installed with pipx, the command's frameworks are in another environment.
+    project.write("big.py", OVERFLOW)
+    verified = project.execute(command, "verify", "--", sys.executable, "big.py")
+    assert verified.returncode == 1 and "big.py:4" in verified.stderr

@@ -136,7 +136,7 @@ def test_nothing_outside_the_paths_is_changed(model):
     before = model.read("src/model.py")
     done = repair(model, "--in", "other")
     assert done.returncode == 1
-    assert "imports no Python file from other" in done.stderr
+    assert "No Python file from other was imported" in done.stderr
     assert model.read("src/model.py") == before
 
 

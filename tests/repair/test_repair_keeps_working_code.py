@@ -44,16 +44,16 @@ def run(dtype):
     return net.to(getattr(torch, dtype))(x.to(getattr(torch, dtype)))
 """
 USES = """
-import torch
-from probe import make
+import model, original, probe, torch
 
-net, x = make()
-quantized = torch.ao.quantization.quantize_dynamic(net)
-outputs = [each(x) for each in (torch.jit.script(net), torch.fx.symbolic_trace(net), quantized)]
-outputs += [torch.jit.script(quantized)(x), torch.compile(net, backend="eager", fullgraph=True)(x)]
-outputs += [net(x), net.double()(x.double())]
-print([(each.dtype, each.tolist()) for each in outputs])
-print(net.to("meta")(x.double().to("meta")).shape)
+for probe.Net in (original.Net, model.Net):
+    net, x = probe.make()
+    quantized = torch.ao.quantization.quantize_dynamic(net)
+    uses = [torch.jit.script(net), torch.fx.symbolic_trace(net), quantized, net]
+    uses += [torch.jit.script(quantized), torch.compile(net, backend="eager", fullgraph=True)]
+    outputs = [each(x) for each in uses] + [net.double()(x.double())]
+    shape = net.to("meta")(x.double().to("meta")).shape
+    print([(each.dtype, each.tolist()) for each in outputs], shape)
 """
 
 
@@ -63,11 +63,12 @@ def test_every_other_use_gives_the_same_result(project, name):
     project.write("model.py", HEADER + "".join(f"        {line}  # noqa\n" for line in lines))
     project.write("probe.py", PROBE)
     project.configure('uses = ["torchscript", "fx", "quantization"]')
-    before = project.succeed(sys.executable, "-c", USES)
+    project.write("original.py", project.read("model.py"))
 
     done = project.run("repair", "probe.py", "--in", "model.py", "--device=cpu", "--tolerance=0.01")
 
     assert "Repaired 1 file" in done.stderr, done.stderr
     if "promote_types" in done.stdout and importlib.metadata.version("torch").startswith("2.3."):
         pytest.skip("this torch.fx cannot trace promote_types")
-    assert project.succeed(sys.executable, "-c", USES) == before, done.stdout
+    before, after = project.succeed(sys.executable, "-c", USES).splitlines()
+    assert after == before, done.stdout

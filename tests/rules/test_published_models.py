@@ -16,7 +16,7 @@ def tree(tmp_path):
     installed = distribution("transformers")
     assert installed.version == "4.41.2", "later releases have fixed or removed these models"
     source = Path(str(installed.locate_file("transformers")))
-    shutil.copytree(source, tmp_path / "transformers", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(source, tmp_path / "transformers")
     return tmp_path
 
 
@@ -30,10 +30,7 @@ def test_fix_makes_tf_deberta_train_under_mixed_float16(tree):
     assert verdict(before["float16"], before["float32"]) == "raises", before["float32"]
     assert "modeling_tf_deberta.py" in before["float16"]
 
-    lint("--fix", "transformers/models/deberta", cwd=tree)
-    assert "modeling_tf_deberta_v2.py" in str(train("float16")["float16"])
-
-    lint("--fix", "transformers/models/deberta_v2", cwd=tree)
+    lint("--fix", "transformers/models/deberta", "transformers/models/deberta_v2", cwd=tree)
     after = train("float32", "float16")
     assert verdict(after["float16"], after["float32"]) == "pass", after["float16"]
     assert unchanged(after["float32"], before["float32"], exactly=True)

@@ -184,3 +184,12 @@ def test_torch_works_as_ever_in_its_rarer_corners(project):
     done, [result] = verified(project, *PYTEST, "-Wignore")
     assert (plain.returncode, result["verdict"]) == (0, "pass"), plain.stdout + done.stdout
     assert done.stdout.splitlines()[:-1] == plain.stdout.splitlines()[:-1]
+
+
+def test_a_command_that_has_no_numpy_runs_as_ever_and_is_not_judged(project):
+    script = (
+        "import sys; sys.modules['numpy'] = None; import torch; print(torch.ones(1).half().item())"
+    )
+    done = project.run("verify", "--", sys.executable, "-c", script)
+    assert (done.returncode, done.stdout) == (0, "1.0\n")
+    assert "not-run" in done.stderr and "cannot be followed: import of numpy" in done.stderr

@@ -1,24 +1,21 @@
-"""The float32 values of what a command read, kept to tell whether an edit has changed them."""
+"""The float32 values of what a command read, kept to tell whether an edit has changed them.
 
+The command may run in another environment, so ours need not have NumPy.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from dtype_lint.runtime import arrays
 from dtype_lint.runtime.jobs import Float32Change
 
-MOST_KEPT = 64
-_SAMPLE = 256
+MOST_KEPT, SAMPLE = 64, 256
+_MASKED = -1e4
 
 
 class Output(NamedTuple):
     shape: list[int]
     values: list[float]
-
-    @staticmethod
-    def of(wanted: arrays.Array) -> "Output":
-        return Output(list(wanted.shape), arrays.sample(wanted, _SAMPLE).astype("f8").tolist())
 
 
 def change(
@@ -28,10 +25,11 @@ def change(
     errors, rest = [], iter(after)
     for shape, values in before:
         if new := next((each for each in rest if each.shape == shape), None):
-            wanted = np.array(values)
-            errors.append(
-                arrays.relative_error(np.array(new.values), np.where(wanted < -1e4, np.nan, wanted))
-            )
+            pairs = [e for e in zip(new.values, values, strict=True) if _MASKED <= e[1] < math.inf]
+            size = math.hypot(*(wanted for _, wanted in pairs))
+            errors.append(math.hypot(*(got - wanted for got, wanted in pairs)) / (size or 1))
     if not errors:
         return None
-    return "changed" if max(errors) > tolerance else "rounding" if max(errors) else "identical"
+    if not all(each <= tolerance for each in errors):
+        return "changed"
+    return "rounding" if any(errors) else "identical"

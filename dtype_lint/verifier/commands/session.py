@@ -13,7 +13,7 @@ from typing import Any
 
 from dtype_lint.model.verdicts import Result
 from dtype_lint.runtime import engines, importing, twins
-from dtype_lint.runtime.arrays import Array
+from dtype_lint.runtime.arrays import Array, sample
 from dtype_lint.runtime.failures import describe
 from dtype_lint.runtime.patches import Patches
 from dtype_lint.runtime.twins.ledger import Ledger
@@ -66,7 +66,8 @@ class Session:
     def _keep_output(self, wanted: Array) -> None:
         """After a fault, the program goes another way than it will once that is mended."""
         if not self.faults and len(self._outputs) < outputs.MOST_KEPT:
-            self._outputs.append(outputs.Output.of(wanted))
+            values = sample(wanted, outputs.SAMPLE).astype("f8").tolist()
+            self._outputs.append(outputs.Output(list(wanted.shape), values))
 
     def raised(self, error: BaseException) -> None:
         with contextlib.suppress(Exception):

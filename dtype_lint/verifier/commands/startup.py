@@ -1,6 +1,7 @@
 """Attach to each framework as a process imports it. Until then, next to nothing is loaded."""
 
 import json
+import os
 import sys
 from importlib import import_module
 
@@ -25,10 +26,15 @@ def start(text: str) -> None:
     def attach(framework: str) -> None:
         global session
         if session is None:
-            from dtype_lint.verifier.commands.records import Settings
-            from dtype_lint.verifier.commands.session import Session
+            from dtype_lint.verifier.commands import records
 
-            session = Session(Settings(**settings))
+            try:
+                from dtype_lint.verifier.commands.session import Session
+            except ImportError as error:  # torch runs without NumPy, and the twins do not.
+                failure = f"{sys.executable} cannot be followed: {error}"
+                records.write(settings["folder"], str(os.getpid()), records.Record(failure=failure))
+                return
+            session = Session(records.Settings(**settings))
             session.test = _test
             session.last_as_long_as_the_process()
             if guest:
