@@ -36,7 +36,7 @@ def main(encoded_imports: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.argv[1:] = []
-    gc.disable()  # Collecting takes over a third of a framework's import, and frees next to nothing.
+    gc.disable()  # Collecting slows a framework's import, and frees next to nothing.
     _preload(pickle.loads(bytes.fromhex(encoded_imports)))
     gc.freeze()
     gc.enable()
