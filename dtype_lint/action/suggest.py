@@ -24,7 +24,7 @@ from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.errors import UsageError
 from dtype_lint.model.phrases import plural
 from dtype_lint.report import github
-from dtype_lint.report.links import rule_url
+from dtype_lint.report.links import rule_in_html
 from dtype_lint.report.markdown import fenced, in_html
 from dtype_lint.report.replacements import Replacement, Replacer
 
@@ -95,8 +95,8 @@ def _comments(found: Sequence[Diagnostic], patches: dict[str, str]) -> Iterator[
         seen[content] += 1
         mark = sha256(f"{content}{seen[content]}".encode()).hexdigest()[:20]
         touched = {*range(each.line, each.end_line + 1), *range(fix.line, fix.end_line + 1)}
+        body = _body(each, fix, mark)
         for hunk in hunks_in(patches[path], lines):
-            body = _body(each, fix, mark)
             fits = fix.line in hunk.lines and fix.end_line in hunk.lines
             if fits and touched & hunk.added and len(body) <= _LONGEST_COMMENT:
                 start = {"start_line": fix.line + hunk.shift, "start_side": "RIGHT"}
@@ -105,8 +105,7 @@ def _comments(found: Sequence[Diagnostic], patches: dict[str, str]) -> Iterator[
 
 
 def _body(diagnostic: Diagnostic, fix: Replacement, mark: str) -> str:
-    code, url = diagnostic.code, rule_url(diagnostic.code)
-    rule = f'<a href="{in_html(url)}">{code}</a>' if url else code
+    rule = rule_in_html(diagnostic.code)
     text = in_html(diagnostic.message).replace("@", "@&#8203;")  # It must mention nobody.
     suggestion = fenced("\n".join(fix.lines), "suggestion")
     return f"<p><b>{rule}</b> {text}</p>\n\n{suggestion}<!-- dtype-lint:{mark} -->"

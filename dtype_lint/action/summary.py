@@ -8,7 +8,7 @@ from dtype_lint.model.diagnostics import Diagnostic
 from dtype_lint.model.phrases import plural, printable
 from dtype_lint.report.diff import unified
 from dtype_lint.report.github import workspace, workspace_path
-from dtype_lint.report.links import rule_url
+from dtype_lint.report.links import rule_in_html
 from dtype_lint.report.markdown import fenced, in_html
 from dtype_lint.report.summary import of_rewrites
 from dtype_lint.report.text import location
@@ -59,9 +59,7 @@ def _row(diagnostic: Diagnostic, is_changed: bool) -> str:
     where = f"<code>{in_html(location(diagnostic, workspace(diagnostic.path)))}</code>"
     if is_changed:
         where += " <b>changed</b>"
-    url = rule_url(diagnostic.code)
-    rule = f'<a href="{in_html(url)}">{diagnostic.code}</a>' if url else diagnostic.code
-    rule += f" {diagnostic.level}"
+    rule = f"{rule_in_html(diagnostic.code)} {diagnostic.level}"
     return f"<tr><td>{where}</td><td>{rule}</td><td>{in_html(diagnostic.message)}</td></tr>\n"
 
 

@@ -18,7 +18,7 @@ A TARGET is one of:
   hf:NAME_OR_FOLDER     a transformers checkpoint
 
 This command EXECUTES the target's code, with your permissions."""
-_ONLY_FOR_TARGETS: tuple[str, ...] = (
+_ONLY_FOR_TARGETS = (
     "device",
     "mode",
     "checks",
@@ -26,8 +26,9 @@ _ONLY_FOR_TARGETS: tuple[str, ...] = (
     "input",
     "weights",
     "timeout",
+    "max_memory",
+    "report",
 )
-_ONLY_FOR_TARGETS += ("max_memory", "report")
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,8 @@ import os
 import re
 from urllib.parse import quote
 
+from dtype_lint.report.markdown import in_html
+
 
 def rule_url(code: str) -> str | None:
     variables, folder = os.environ, os.environ.get("ACTION_PATH", "").replace(os.sep, "/")
@@ -25,3 +27,8 @@ def rule_url(code: str) -> str | None:
 
 def rule_pointer(code: str) -> str:
     return rule_url(code) or f"dtype-lint rule {code}"
+
+
+def rule_in_html(code: str) -> str:
+    url = rule_url(code)
+    return f'<a href="{in_html(url)}">{code}</a>' if url else code

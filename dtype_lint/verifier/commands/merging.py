@@ -70,9 +70,18 @@ def merge(
     device = max((each.device for each in records), default="cpu")
     results[0] = replace(results[0], warnings=tuple(warnings))
     mode, exact = "forecast" if settings.forecast else None, tuple(untwinned.most_common())
-    results = [replace(e, target=target, mode=mode, tolerance=settings.tolerance) for e in results]
+    share, tolerance = half_share(work), settings.tolerance
     return [
-        replace(e, device=device, half_share=half_share(work), untwinned=exact) for e in results
+        replace(
+            each,
+            target=target,
+            mode=mode,
+            tolerance=tolerance,
+            device=device,
+            half_share=share,
+            untwinned=exact,
+        )
+        for each in results
     ]
 
 

@@ -25,7 +25,7 @@ class Role(IntEnum):
     IS_FOREIGN = 7  # It may be the user's Python, or talk to other ranks.
 
 
-_PASSING: tuple[str, ...] = (
+_PASSING = (
     "_unsafe_view",
     "unsafe_split",
     "is_",
@@ -33,8 +33,12 @@ _PASSING: tuple[str, ...] = (
     "_assert",
     "record_stream",
     "equal",
+    "allclose",
+    "_has_",
+    "set",
+    "_fused_sdp_choice",
+    "_nested_tensor_from_mask_left",
 )
-_PASSING += ("allclose", "_has_", "set", "_fused_sdp_choice", "_nested_tensor_from_mask_left")
 _ALLOCATING = frozenset(
     {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
     | {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "eye", "zero"}
